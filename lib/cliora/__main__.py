@@ -1,0 +1,5 @@
+import sys
+
+from cliora.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""What ``cliora bench`` measures. The command is public; these modules are not."""

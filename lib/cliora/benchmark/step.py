@@ -1,0 +1,108 @@
+"""The time and memory of the trainer's own step. Needs only torch and numpy.
+
+Each composition is measured in a new process, so that its peak memory is its own.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cliora.chart.fused import Backend, resolve_backend
+from cliora.errors import ClioraError, InputError
+from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
+from cliora.progress import log
+from cliora.training.distributed import pick_device
+from cliora.training.step import Stepper, check_options
+
+COMPOSITIONS = ("per_split", "pooled")
+_WORDS, _WORD_DIM, _REGIONS, _FEATURES, _NEGATIVES = 10_000, 384, 36, 2048, 100
+
+
+def benchmark_step(
+    length: int, batch: int, dim: int, device: str, steps: int, *, bf16: bool, cuda_graphs: bool, backend: Backend
+) -> dict[str, Any]:
+    """T, and each composition's median step and peak memory."""
+    if length < 2:
+        raise InputError("--length must be at least 2: one word has no chart")
+    chosen = pick_device(device)
+    check_options(chosen, 1, bf16, cuda_graphs)
+    setup = {"length": length, "batch": batch, "dim": dim, "device": str(chosen), "steps": steps, "bf16": bf16}
+    setup |= {"cuda_graphs": cuda_graphs, "backend": resolve_backend(backend, chosen.type)}
+    setup["threads"] = torch.get_num_threads()
+    measured = {}
+    for composition in COMPOSITIONS:
+        log.info("timing %s", composition)
+        command = [sys.executable, "-m", __name__, json.dumps(setup | {"composition": composition})]
+        child = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        if child.returncode:
+            raise ClioraError(f"the {composition} step ended with status {child.returncode}; is memory short?")
+        measured[composition] = json.loads(child.stdout)
+    # The textbook chart's matrix products, forward and backward, at this machine's speed.
+    flops = statistics.median(rate for figures in measured.values() for rate in figures["flops"])
+    yardstick = 12 * dim**2 * batch * (length**3 - length) / flops
+    return setup | {
+        "torch": torch.__version__,
+        "matmul_gflops": flops / 1e9,
+        "T_seconds": yardstick,
+        "step_seconds": {name: figures["seconds"] for name, figures in measured.items()},
+        "step_over_T": {name: figures["seconds"] / yardstick for name, figures in measured.items()},
+        "peak_mb": {name: figures["peak_mb"] for name, figures in measured.items()},
+    }
+
+
+def timed(action: Callable[[], object], device: torch.device) -> float:
+    """Seconds until the device has finished `action`."""
+    synchronise = getattr(torch, device.type).synchronize
+    synchronise()
+    started = time.perf_counter()
+    action()
+    synchronise()
+    return time.perf_counter() - started
+
+
+def _measure(setup: dict[str, Any]) -> dict[str, Any]:
+    device = pick_device(setup["device"])
+    torch.set_num_threads(setup["threads"])
+    torch.manual_seed(0)
+    formulation = replace(FORMULATIONS["default"], composition=setup["composition"])
+    sizes = {"vocabulary_size": _WORDS, "word_dim": _WORD_DIM, "dim": setup["dim"], "feature_dim": _FEATURES}
+    model = Cliora(ModelConfig(formulation=formulation, **sizes)).to(device)
+    model.chart.backend = setup["backend"]
+    stepper = Stepper(model, 1e-5, bf16=setup["bf16"], cuda_graphs=setup["cuda_graphs"])
+    batch = Batch(
+        torch.randint(_WORDS, (setup["batch"], setup["length"])),
+        torch.randperm(_WORDS)[:_NEGATIVES],
+        torch.randn(setup["batch"], _REGIONS, _FEATURES),
+    )
+    a, b, product = (torch.randn(rows, 400, device=device) for rows in (8192, 400, 8192))
+    repeats = 3 if device.type == "cpu" else 100
+    warm_up = 4 if setup["cuda_graphs"] else 2
+    seconds, flops = [], []
+    for _ in range(warm_up + setup["steps"]):  # the product is timed between steps, under the same conditions
+        seconds.append(timed(lambda: stepper(batch), device))
+        products = timed(lambda: [torch.mm(a, b, out=product) for _ in range(repeats)], device)
+        flops.append(repeats * 2 * 8192 * 400 * 400 / products)
+    return {"seconds": statistics.median(seconds[warm_up:]), "flops": flops[warm_up:], "peak_mb": peak_mb(device)}
+
+
+def peak_mb(device: torch.device) -> float:
+    """On CUDA, the most memory that tensors have held. Elsewhere, the whole process's peak resident size."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e6
+    if sys.platform == "linux":  # there, getrusage would also count the peak of the process that started us
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure(json.loads(sys.argv[1]))))

@@ -1,0 +1,23 @@
+"""Box geometry. A box is x2 − x1 wide, as in CLIORA's release; MAF's adds one."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def area(boxes: ArrayLike) -> np.ndarray:
+    """[…, 4] → […]."""
+    corners = np.asarray(boxes, np.float64)
+    return np.maximum(corners[..., 2:] - corners[..., :2], 0).prod(-1)
+
+
+def iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
+    """Intersection over union of boxes […, 4], broadcast against each other."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    shared = area(np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1))
+    return shared / np.maximum(area(a) + area(b) - shared, 1e-12)
+
+
+def merge(boxes: ArrayLike) -> np.ndarray:
+    """The rectangle [4] that encloses `boxes` [m, 4]."""
+    corners = np.asarray(boxes, np.float64)
+    return np.concatenate([corners[:, :2].min(0), corners[:, 2:].max(0)])

@@ -1,0 +1,49 @@
+"""Where each span lives in a flat chart, and which cells each split joins.
+
+A caption of n words has C = n(n + 1)/2 cells, ordered by width and then by start.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from cliora.structure import Span
+
+
+@cache
+def cell_spans(n: int) -> tuple[Span, ...]:
+    """The span of each cell, in chart order."""
+    return tuple((i, i + width) for width in range(1, n + 1) for i in range(n - width + 1))
+
+
+def level_start(n: int, width: int) -> int:
+    """The first cell of this width."""
+    return (width - 1) * n - (width - 1) * (width - 2) // 2
+
+
+def _cell(n: int, start: Tensor, end: Tensor) -> Tensor:
+    narrower = end - start - 1
+    return narrower * n - narrower * (narrower - 1) // 2 + start
+
+
+def children(n: int, width: int) -> tuple[Tensor, Tensor]:
+    """The left and the right child at each split of each cell of this width: two [cells, width − 1]."""
+    i = torch.arange(n - width + 1)[:, None]
+    k = i + torch.arange(1, width)
+    return _cell(n, i, k), _cell(n, k, i + width)
+
+
+def contexts(n: int, width: int) -> tuple[Tensor, Tensor]:
+    """The sibling and the parent in each context of each cell of this width: two [cells, n − width].
+
+    Cell (i, j) has i siblings on its left and n − j on its right, so all cells of a width have equally many.
+    """
+    i = torch.arange(n - width + 1)[:, None]
+    j = i + width
+    slot = torch.arange(n - width)
+    on_left = slot < i
+    k = torch.where(on_left, slot, slot + width + 1)  # the far end of the sibling
+    sibling = torch.where(on_left, _cell(n, k, i), _cell(n, j, k))
+    parent = torch.where(on_left, _cell(n, k, j), _cell(n, i, k))
+    return sibling, parent

@@ -1,0 +1,136 @@
+"""The inside and outside passes that DIORA and CLIORA share (Eq. 2 to 5), one span width at a time."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cliora.chart import layout
+from cliora.chart.fused import Backend, FusedTable, make_table
+from cliora.chart.table import Mixed, Table
+
+Composition = Literal["per_split", "pooled"]
+
+
+def unit(x: Tensor) -> Tensor:
+    """N(x) = x / max(‖x‖, 1e-8), along the last axis."""
+    return x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-8).reciprocal()
+
+
+class Cells(NamedTuple):
+    """A filled chart, in the order of `cell_spans`. After the inside pass alone, the outside is None."""
+
+    inside_vector: Tensor  # [B, C, D]
+    inside_score: Tensor  # [B, C]
+    split_scores: list[Tensor]  # for width w = 2 … n, [B, n − w + 1, w − 1]
+    outside_vector: Tensor | None = None  # [B, C, D]
+    outside_score: Tensor | None = None  # [B, C]
+
+
+@lru_cache(maxsize=8192)
+def _operand_rows(
+    n: int, width: int, order: Literal["children", "sibling_first", "parent_first"], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The table rows of the first and of the second operand, [cells, splits].
+
+    The table has three blocks of C rows: inside cells as first operands, inside cells as second operands,
+    and outside cells in the one role that they play.
+    """
+    size = n * (n + 1) // 2
+    with torch.inference_mode(False):  # cached, so training may meet these tensors later
+        if order == "children":
+            left, right = layout.children(n, width)
+            first, second = left, size + right
+        else:
+            sibling, parent = layout.contexts(n, width)
+            parent = 2 * size + parent
+            first, second = (sibling, parent) if order == "sibling_first" else (parent, size + sibling)
+        return first.to(device), second.to(device)
+
+
+class Chart(nn.Module):
+    """Fills the chart of B captions of n words each.
+
+    Args:
+        dim: D, the size of a cell's vector.
+        composition: ``per_split`` is the released f, with a ReLU after both layers. ``pooled`` drops the
+            outer ReLU, so that W₂ commutes with the sum over splits and is applied once per cell.
+        sibling_first: the outside pass composes (sibling, parent), as released, or (parent, sibling), as
+            Eq. 4 prints it.
+        backend: ``auto`` takes the fused kernels of the device where they are installed; ``torch``,
+            ``numba`` and ``triton`` force one. All compute the same function.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        composition: Composition = "pooled",
+        *,
+        sibling_first: bool = True,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        if composition not in ("per_split", "pooled"):
+            raise ValueError(f"composition must be 'per_split' or 'pooled', not {composition!r}")
+        self.composition, self.sibling_first, self.backend = composition, sibling_first, backend
+        self.layer1 = nn.Linear(2 * dim, dim)  # W₁, b₁
+        self.layer2 = nn.Linear(dim, dim)  # W₂, b₂
+        self.bilinear = nn.Parameter(torch.randn(dim, dim))  # W
+        self.root = nn.Parameter(torch.randn(dim))
+
+    def forward(
+        self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True
+    ) -> Cells:
+        """Run the passes over unit vectors `leaves` [B, n, D].
+
+        `fuse` maps the inside vectors of one width, [B, c, D], to their fused form (Eq. 1).
+        """
+        batch, n, dim = leaves.shape
+        size = n * (n + 1) // 2
+        table = make_table(self.backend, leaves, (3 if outside else 2) * size)
+        # Contiguous once, rather than at every width.
+        left, right = (half.contiguous() for half in self.layer1.weight.split(dim, dim=1))
+
+        def put_first(start: int, vector: Tensor, score: Tensor) -> None:
+            table.put(start, F.linear(vector, left, self.layer1.bias), vector @ self.bilinear, score)
+
+        def put_second(start: int, vector: Tensor, score: Tensor) -> None:
+            table.put(start, F.linear(vector, right), vector, score)
+
+        vectors = [fuse(leaves) if fuse else leaves]
+        scores = [leaves.new_zeros(batch, n)]
+        split_scores = []
+        for width in range(2, n + 1):
+            start = layout.level_start(n, width - 1)
+            put_first(start, vectors[-1], scores[-1])
+            put_second(size + start, vectors[-1], scores[-1])
+            mixed = self._mix(table, *_operand_rows(n, width, "children", leaves.device))
+            vectors.append(fuse(mixed.vector) if fuse else mixed.vector)
+            scores.append(mixed.score)
+            split_scores.append(mixed.split_scores)
+        inside = Cells(torch.cat(vectors, 1), torch.cat(scores, 1), split_scores)
+        if not outside:
+            return inside
+
+        put_parent = put_second if self.sibling_first else put_first
+        order = "sibling_first" if self.sibling_first else "parent_first"
+        vectors = [unit(self.root).expand(batch, 1, dim)]
+        scores = [leaves.new_zeros(batch, 1)]
+        for width in range(n - 1, 0, -1):
+            put_parent(2 * size + layout.level_start(n, width + 1), vectors[-1], scores[-1])
+            mixed = self._mix(table, *_operand_rows(n, width, order, leaves.device))
+            vectors.append(mixed.vector)
+            scores.append(mixed.score)
+        return inside._replace(
+            outside_vector=torch.cat(vectors[::-1], 1), outside_score=torch.cat(scores[::-1], 1)
+        )
+
+    def _mix(self, table: Table | FusedTable, first: Tensor, second: Tensor) -> Mixed:
+        if self.composition == "per_split":
+            mixed = table.mix(first, second, self.layer2)
+            return mixed._replace(vector=unit(mixed.vector))
+        mixed = table.mix(first, second, None)
+        return mixed._replace(vector=unit(self.layer2(mixed.vector)))

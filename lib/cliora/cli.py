@@ -1,0 +1,128 @@
+"""The ``cliora`` command. Data goes to standard output; progress and errors go to standard error.
+
+Each command imports what it needs when it runs, so that ``bench`` works where only torch is installed.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cliora import __version__
+from cliora.errors import ClioraError, InputError
+from cliora.progress import show_progress
+
+
+def _run(args: argparse.Namespace) -> dict[str, Any]:
+    from cliora.workbook.runner import run_notebooks
+
+    flags = [(name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None]
+    parameters: dict[str, str] = {}
+    for name, value in (*flags, *args.parameter):
+        if parameters.setdefault(name, value) != value:
+            raise InputError(f"parameter {name} is given twice: {parameters[name]!r} and {value!r}")
+    folder = run_notebooks(args.notebooks, parameters)
+    print(f"Results, figures and executed notebooks are in {folder}", file=sys.stderr)
+    return {"out": str(folder)}
+
+
+def _inspect(args: argparse.Namespace) -> dict[str, Any]:
+    from cliora.corpus import load_corpus
+
+    return load_corpus(args.path).summary()
+
+
+def _score(args: argparse.Namespace) -> dict[str, Any]:
+    from cliora.corpus import read_trees
+    from cliora.evaluation import evaluate, protocol, trivial_parses
+    from cliora.evaluation.predictions import read_predictions
+
+    captions = read_trees(args.trees, keep_punctuation=args.keep_punctuation)
+    if args.pred:
+        parses = read_predictions(args.pred, captions, args.keep_punctuation)
+    else:
+        parses = trivial_parses(captions, args.baseline, args.seed)
+    scores = evaluate(captions, parses)
+    return {
+        "corpus_f1": scores["corpus_f1"],
+        "sentence_f1": scores["sentence_f1"],
+        "captions": len(captions),
+        "protocol": protocol(args.keep_punctuation),
+    }
+
+
+def _bench(args: argparse.Namespace) -> dict[str, Any]:
+    from cliora.benchmark.step import benchmark_step
+
+    options = {"bf16": args.bf16, "cuda_graphs": args.cuda_graphs, "backend": args.backend}
+    figures = benchmark_step(args.length, args.batch, args.dim, args.device, args.steps, **options)
+    if args.data:
+        from cliora.benchmark.corpus import benchmark_corpus
+
+        figures |= benchmark_corpus(args.data, args.dim, args.device)
+    return figures
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Any, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        return sub
+
+    run = command("run", _run, "run notebooks through papermill")
+    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)")
+    run.add_argument("--data", metavar="DIR", help="a corpus (default: the built-in scenes)")
+    run.add_argument("--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)")
+    run.add_argument("--out", metavar="DIR", help="the results folder (default: runs/<corpus>)")
+    run.add_argument(
+        "-p", dest="parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter"
+    )
+
+    inspect = command("inspect", _inspect, "recognise a corpus or a caption file, and count what it holds")
+    inspect.add_argument("path", type=Path, metavar="PATH")
+
+    score = command("score", _score, "score predicted or trivial trees against reference trees")
+    score.add_argument("trees", type=Path, metavar="TREES", help="bracketed reference trees")
+    source = score.add_mutually_exclusive_group(required=True)
+    source.add_argument("--pred", type=Path, metavar="FILE", help="bracketed trees, or JSON lines with spans")
+    source.add_argument("--baseline", choices=["left", "right", "random"])
+    score.add_argument("--keep-punctuation", action="store_true")
+    score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
+
+    bench = command("bench", _bench, "time a whole CLIORA training step, for each composition")
+    bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
+    bench.add_argument("--batch", type=_count, default=32, metavar="B", help="captions a step (default: 32)")
+    bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
+    bench.add_argument("--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>")
+    bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
+    bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
+    bench.add_argument("--bf16", action="store_true", help="on CUDA")
+    bench.add_argument("--cuda-graphs", action="store_true", help="on CUDA")
+    bench.add_argument("--data", metavar="DIR", help="also time parsing and an epoch on this corpus")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    show_progress()
+    try:
+        print(json.dumps(args.action(args)))
+    except (ClioraError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted; finished work is kept, and the same command goes on from it", file=sys.stderr)
+        return 130
+    return 0

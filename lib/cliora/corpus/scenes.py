@@ -1,0 +1,77 @@
+"""The built-in corpus: seeded scenes with exact trees and boxes, written in Flickr30k Entities' layout."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from cliora.corpus.grammar import Describer, Node
+from cliora.corpus.shapes import COLOURS, OUTLINES, SIDE, Thing, render
+from cliora.errors import InputError
+
+CAPTIONS_PER_SCENE = 3
+
+
+def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, seed: int = 0) -> None:
+    """Write `train` training scenes, and `held_out` each for validation and test, into a new or empty folder.
+
+    A scene depends only on the seed, its split and its number, so a larger corpus extends a smaller one.
+    """
+    folder = Path(folder)
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder}: is not empty")
+    for name in ("images", "Sentences", "Annotations", "trees"):
+        (folder / name).mkdir(parents=True)
+    for split, count in (("train", train), ("val", held_out), ("test", held_out)):
+        images, trees = [f"{split}{number:05d}" for number in range(count)], []
+        for image in images:
+            rng = Random(f"{seed}/{image}")
+            things = sample_scene(rng)
+            captions = [Describer(things, rng).caption() for _ in range(CAPTIONS_PER_SCENE)]
+            render(things, np.random.default_rng(rng.getrandbits(32))).save(folder / "images" / f"{image}.png")
+            sentences = "".join(" ".join(_marked(caption, things)) + "\n" for caption in captions)
+            (folder / "Sentences" / f"{image}.txt").write_text(sentences)
+            (folder / "Annotations" / f"{image}.xml").write_text(_annotation(things))
+            trees += map(_bracketed, captions)
+        (folder / f"{split}.txt").write_text("".join(f"{image}\n" for image in images))
+        if split != "train":
+            (folder / "trees" / f"{split}.txt").write_text("".join(f"{tree}\n" for tree in trees))
+
+
+def sample_scene(rng: Random) -> list[Thing]:
+    """Three to five things that do not touch, each of another shape, so that a noun has one referent."""
+    things: list[Thing] = []
+    for shape in rng.sample(list(OUTLINES), rng.randint(3, 5)):
+        # As in the world, each kind of thing has its usual colours.
+        usual = list(OUTLINES).index(shape)
+        weights = [8 if (k - 3 * usual) % len(COLOURS) < 2 else 1 for k in range(len(COLOURS))]
+        (colour,) = rng.choices(list(COLOURS), weights)
+        for _attempt in range(1000):
+            radius = rng.uniform(9, 21)
+            x, y = (rng.uniform(radius + 2, SIDE - radius - 2) for _ in range(2))
+            if all(max(abs(x - t.x), abs(y - t.y)) > radius + t.radius + 3 for t in things):
+                things.append(Thing(shape, colour, rng.random() < 0.2, rng.random() < 0.25, x, y, radius))
+                break
+    return things
+
+
+def _bracketed(node: Node | str) -> str:
+    return node if isinstance(node, str) else f"({node.label} {' '.join(map(_bracketed, node.children))})"
+
+
+def _marked(node: Node | str, things: list[Thing]) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+        return
+    text = " ".join(word for child in node.children for word in _marked(child, things))
+    yield text if node.thing is None else f"[/EN#{things.index(node.thing) + 1}/other {text}]"
+
+
+def _annotation(things: list[Thing]) -> str:
+    parts = [f"<size><width>{SIDE}</width><height>{SIDE}</height></size>"]
+    for chain, thing in enumerate(things, start=1):
+        sides = zip(("xmin", "ymin", "xmax", "ymax"), thing.box, strict=True)
+        box = "".join(f"<{side}>{value + 1}</{side}>" for side, value in sides)
+        parts.append(f"<object><name>{chain}</name><bndbox>{box}</bndbox></object>")
+    return f"<annotation>{''.join(parts)}</annotation>\n"

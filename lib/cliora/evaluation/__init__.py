@@ -1,0 +1,7 @@
+"""Scores for parses, from 0 to 100, and the results file. Nothing here knows of models."""
+
+from cliora.evaluation.baselines import ceilings, largest_box, trivial_parses
+from cliora.evaluation.metrics import evaluate, protocol
+from cliora.evaluation.results import read_results, summarise
+
+__all__ = ["ceilings", "evaluate", "largest_box", "protocol", "read_results", "summarise", "trivial_parses"]

@@ -1,0 +1,62 @@
+"""The floors and the ceilings that a score should be read between."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from statistics import fmean
+
+from cliora.boxes import area
+from cliora.corpus.types import Caption
+from cliora.errors import unknown_name
+from cliora.evaluation.metrics import f1_scores, hits, reference_spans
+from cliora.regions.store import RegionStore
+from cliora.structure import Parse, Span
+
+TRIVIAL_TREES = ("left", "right", "random")
+
+
+def trivial_parses(captions: Sequence[Caption], kind: str, seed: int = 0) -> list[Parse]:
+    """``left``- or ``right``-branching trees, or ``random`` ones, which join random neighbours bottom-up."""
+    rng = Random(seed)
+    choosers: dict[str, Callable[[int], int]] = {
+        "left": lambda pairs: 0,
+        "right": lambda pairs: pairs - 1,
+        "random": rng.randrange,
+    }
+    if kind not in choosers:
+        raise unknown_name("baseline", kind, choosers)
+    return [Parse(_join(len(caption.tokens), choosers[kind])) for caption in captions]
+
+
+def _join(n: int, choose: Callable[[int], int]) -> tuple[Span, ...]:
+    items = [(i, i + 1) for i in range(n)]
+    spans = list(items)
+    while len(items) > 1:
+        k = choose(len(items) - 1)
+        items[k : k + 2] = [(items[k][0], items[k + 1][1])]
+        spans.append(items[k])
+    return tuple(sorted(spans, key=lambda span: (span[0], -span[1])))
+
+
+def largest_box(captions: Sequence[Caption], regions: RegionStore) -> dict[str, float]:
+    """The grounding accuracy of always answering with the image's largest region."""
+    outcomes = []
+    for caption in captions:
+        if caption.phrases and caption.image is not None:
+            boxes = regions[caption.image].boxes
+            outcomes += [bool(hits(boxes[area(boxes).argmax()], phrase)) for phrase in caption.phrases]
+    return {"grounding_accuracy": 100 * fmean(outcomes)} if outcomes else {}
+
+
+def ceilings(captions: Sequence[Caption], regions: RegionStore | None = None) -> dict[str, float]:
+    """The F1 of the best binary trees and, with `regions`, the accuracy of each phrase's best region.
+
+    A binary tree can hold every reference span, but must have n − 2 spans where the reference has fewer.
+    """
+    sizes = [(len(reference_spans(c)), max(len(c.tokens) - 2, 0)) for c in captions if c.tree is not None]
+    scores = f1_scores([(spans, binary, spans) for spans, binary in sizes]) if sizes else {}
+    covered = []
+    for caption in captions:
+        if regions is not None and caption.phrases and caption.image is not None:
+            boxes = regions[caption.image].boxes
+            covered += [bool(hits(boxes, phrase).any()) for phrase in caption.phrases]
+    return scores | ({"grounding_accuracy": 100 * fmean(covered)} if covered else {})

@@ -1,0 +1,81 @@
+"""Bracketing F1, recall by label and length, grounding accuracy and CCRR (Section 2)."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cliora.boxes import iou, merge
+from cliora.corpus.types import Caption, Phrase
+from cliora.errors import InputError
+from cliora.structure import Parse, Span
+
+MIN_IOU = 0.5
+LABELS = ("NP", "VP", "PP", "SBAR", "ADJP", "ADVP")  # those of Figure 3
+LONGEST = 20  # recall by length counts longer constituents with this one
+
+
+def protocol(keep_punctuation: bool = False) -> str:
+    """How the scores are counted, in one line to print beside them."""
+    return (
+        f"lowercase; punctuation {'kept' if keep_punctuation else 'removed'}; unlabelled span sets without "
+        f"one-word and whole-caption spans; every caption scored; merged boxes at IoU >= {MIN_IOU}"
+    )
+
+
+def scored_spans(spans: Iterable[Span], n: int) -> set[Span]:
+    """The spans on which two trees of n words can differ."""
+    return {(i, j) for i, j in spans if 1 < j - i < n}
+
+
+def reference_spans(caption: Caption) -> set[Span]:
+    return scored_spans((span for span, _ in caption.tree or ()), len(caption.tokens))
+
+
+def f1_scores(counts: Sequence[tuple[int, int, int]]) -> dict[str, float]:
+    """Corpus and sentence F1 from each caption's counts of (shared, predicted, reference) spans."""
+
+    def f1(shared: int, predicted: int, reference: int) -> float:
+        return 200 * shared / (predicted + reference) if predicted + reference else 100.0
+
+    return {"corpus_f1": f1(*map(sum, zip(*counts, strict=True))), "sentence_f1": fmean(f1(*c) for c in counts)}
+
+
+def hits(boxes: ArrayLike, phrase: Phrase) -> np.ndarray:
+    """Which of `boxes` […, 4] ground `phrase`, by the merged-box rule."""
+    return iou(boxes, merge(phrase.boxes)) >= MIN_IOU
+
+
+def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:
+    """Every metric that the references and the parses allow.
+
+    With reference trees: ``corpus_f1``, ``sentence_f1``, ``recall_<label>`` and ``recall_length_<words>``.
+    With boxed phrases and grounded parses: ``grounding_accuracy``, ``grounding_accuracy_any_box`` and ``ccrr``.
+    """
+    if len(captions) != len(parses):
+        raise InputError(f"{len(parses)} parses for {len(captions)} captions")
+    counts = []
+    outcomes: dict[str, list[bool]] = defaultdict(list)
+    for number, (caption, parse) in enumerate(zip(captions, parses, strict=True), start=1):
+        n = len(caption.tokens)
+        if (covered := max((j for _, j in parse.spans), default=0)) != n:
+            raise InputError(f"caption {number} has {n} words, but its parse covers {covered}")
+        if caption.tree is not None:
+            reference, predicted = reference_spans(caption), scored_spans(parse.spans, n)
+            counts.append((len(reference & predicted), len(predicted), len(reference)))
+            for i, j in reference:
+                outcomes[f"recall_length_{min(j - i, LONGEST)}"].append((i, j) in predicted)
+            for span, label in set(caption.tree):
+                if label in LABELS and span in reference:
+                    outcomes[f"recall_{label}"].append(span in predicted)
+        if parse.boxes is not None:
+            nodes = dict(zip(parse.spans, parse.boxes, strict=True))
+            for phrase in caption.phrases:
+                box = parse.ground(phrase.span)
+                outcomes["grounding_accuracy"].append(bool(hits(box, phrase)))
+                outcomes["grounding_accuracy_any_box"].append(iou(box, phrase.boxes).max() >= MIN_IOU)
+                outcomes["ccrr"].append(phrase.span in nodes and bool(hits(nodes[phrase.span], phrase)))
+    rates = {name: 100 * fmean(outcomes[name]) for name in sorted(outcomes)}
+    return (f1_scores(counts) if counts else {}) | rates

@@ -1,0 +1,69 @@
+"""Models on disk: safetensors files that describe themselves, and that run no code when read."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from cliora.errors import InputError
+from cliora.models.cliora import Cliora
+from cliora.models.config import Formulation, ModelConfig
+from cliora.storage import atomic, check_format, require
+
+_KIND, _VERSION = "cliora-model", 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model with what it takes to use it."""
+
+    model: Cliora
+    words: tuple[str, ...]  # the vocabulary, by id
+    extractor: str | None = None  # what made the region features that it was trained on
+    record: dict[str, Any] = field(default_factory=dict)  # how it was trained; any JSON
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+    """Write tensors and a JSON header atomically."""
+    from safetensors.torch import save  # imported late: training and the benchmark need only torch
+
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic(path) as temporary:
+        temporary.write_bytes(save(own, {"cliora": json.dumps(header)}))
+
+
+def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Read what `write_tensors` wrote, if it is of this `kind` and no newer than version `newest`."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(require(path), "pt") as file:
+            header = json.loads((file.metadata() or {}).get("cliora", "{}"))
+            check_format(path, header, kind, newest)
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
+    except SafetensorError as error:
+        raise InputError(f"{path}: truncated, or not a {kind} file ({error})") from error
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
+    header = {
+        "format": _KIND,
+        "version": _VERSION,
+        "model": "cliora",
+        "config": asdict(checkpoint.model.config),
+        "words": checkpoint.words,
+        "extractor": checkpoint.extractor,
+        "record": checkpoint.record,
+    }
+    write_tensors(Path(path), checkpoint.model.state_dict(), header)
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    """The stored model, on the CPU and in evaluation mode."""
+    weights, header = read_tensors(Path(path), _KIND, _VERSION)
+    config = header["config"] | {"formulation": Formulation(**header["config"]["formulation"])}
+    model = Cliora(ModelConfig(**config), weights["words.weight"])
+    model.load_state_dict(weights)
+    return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])

@@ -1,0 +1,76 @@
+"""What defines a model, apart from its weights."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cliora.chart.passes import Composition
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formulation:
+    """Every choice on which the paper, its release and this project differ. The defaults are the release's."""
+
+    composition: Composition = "per_split"
+    initialisation: Literal["normal", "fan_in"] = "normal"
+    tanh_leaves: bool = True  # a leaf is N(tanh(affine(x))), or N(x)
+    sibling_first: bool = True  # the operand order of the outside pass
+    gamma: float = 1.0  # the weight of the attended region in Eq. 1
+    attention_dropout: float = 0.1
+    reconstruction_weight: float = 1.0
+    span_weight: float = 1.0
+    word_weight: float = 1.0
+    margin: float = 0.2
+    span_score: Literal["exp", "ratio"] = "exp"  # q = exp(s + t − s_root), or s·t / s_root (Eq. 20)
+    score_inside_hinge: bool = False  # q multiplies each similarity (Eq. 10), or the hinge loss
+    all_spans: bool = False  # the span loss covers every cell, or the shortest half
+    shared_word_score: bool = False  # words meet regions through the chart's projections, or their own
+    softmax_per_word: bool = False  # the word loss has a softmax for each word (Eq. 11), or each caption
+    span_votes: bool = False  # a node's region adds the span's score (Eq. 8) to its best word's (Eq. 7)
+
+
+_RELEASED = Formulation()
+
+FORMULATIONS = {
+    "released": _RELEASED,
+    "printed": Formulation(
+        tanh_leaves=False,
+        sibling_first=False,
+        gamma=0.5,
+        attention_dropout=0.0,
+        reconstruction_weight=0.5,
+        span_weight=0.5,
+        word_weight=0.5,
+        span_score="ratio",
+        score_inside_hinge=True,
+        all_spans=True,
+        shared_word_score=True,
+        softmax_per_word=True,
+        span_votes=True,
+    ),
+    "default": replace(_RELEASED, composition="pooled", initialisation="fan_in"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """A model's sizes and switches. With `feature_dim` 0 it is DIORA, and the switches below it are unused."""
+
+    vocabulary_size: int
+    word_dim: int
+    dim: int
+    formulation: Formulation = FORMULATIONS["default"]
+    train_words: bool = False  # pretrained word vectors stay frozen
+    feature_dim: int = 0
+    feature_fusion: bool = True  # FLF in Table 4
+    score_fusion: bool = True  # SLF in Table 4: the span loss
+    word_loss: bool = True
+    context: Literal["regions", "global", "language", "none"] = "regions"  # what both fusions see (Table 6)
+
+    @property
+    def has_context(self) -> bool:
+        return self.feature_dim > 0 and self.context != "none"
+
+    @property
+    def grounds(self) -> bool:
+        """Whether some loss teaches the model to tell an image's regions apart."""
+        return self.feature_dim > 0 and (self.word_loss or (self.score_fusion and self.context == "regions"))

@@ -1,0 +1,55 @@
+"""The three losses (Eq. 9 to 12), as functions of scores.
+
+`rivals` [B, B] is True where image a may serve as a negative for caption b: everywhere but on its own image.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cliora.models.config import Formulation
+
+
+def reconstruction_loss(contexts: Tensor, words: Tensor, negatives: Tensor) -> Tensor:
+    """Eq. 9 for each caption, [B]: each leaf's outside vector must prefer its word to the shared negatives.
+
+    Args:
+        contexts, words: [B, n, D].
+        negatives: [N, D].
+    """
+    true = (contexts * words).sum(-1, keepdim=True)
+    logits = torch.cat([true, contexts @ negatives.T], -1)  # [B, n, 1 + N]
+    return -logits.log_softmax(-1)[..., 0].mean(1)
+
+
+def span_scores(inside: Tensor, outside: Tensor, root: Tensor, form: Formulation) -> Tensor:
+    """q [B, c], how likely each span is, from its `inside` and `outside` scores [B, c] and `root` [B, 1]."""
+    if form.span_score == "exp":
+        return (inside + outside - root).exp()
+    # Eq. 20 is 0/0 for a one-word caption.
+    return inside * outside / torch.where(root.abs() < 1e-8, 1e-8, root)
+
+
+def span_loss(similarity: Tensor, q: Tensor, rivals: Tensor, form: Formulation) -> Tensor:
+    """Eq. 10, summed over cells and averaged over captions.
+
+    Args:
+        similarity: [B, c, B]; ``[b, c, a]`` is Eq. 6 for cell c of caption b and image a.
+        q: [B, c].
+    """
+    if form.score_inside_hinge:
+        similarity = similarity * q[..., None]
+    slack = form.margin - similarity.diagonal(dim1=0, dim2=2).T[..., None]  # [B, c, 1]
+    other_images = F.relu(slack + similarity)
+    other_captions = F.relu(slack + similarity.transpose(0, 2))
+    hinge = ((other_images + other_captions) * rivals[:, None]).mean(-1)  # [B, c]
+    return (hinge if form.score_inside_hinge else q * hinge).sum(1).mean()
+
+
+def word_loss(similarity: Tensor, rivals: Tensor, form: Formulation) -> Tensor:
+    """Eq. 11, averaged over captions. `similarity` [B, n, B] is each word's best score in each image."""
+    if not form.softmax_per_word:
+        similarity = similarity.mean(1, keepdim=True)
+    candidates = rivals | torch.eye(len(rivals), dtype=torch.bool, device=rivals.device)
+    log_p = similarity.masked_fill(~candidates[:, None], -torch.inf).log_softmax(-1)
+    return -log_p.diagonal(dim1=0, dim2=2).sum(0).mean()

@@ -1,0 +1,69 @@
+"""Running an extractor over a corpus's pictures, resumably."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from cliora.corpus.types import Picture
+from cliora.errors import InputError
+from cliora.progress import Progress
+from cliora.regions.store import Regions, RegionStore, write_store
+from cliora.storage import file_fingerprint, fingerprint
+
+_BATCH, _PART = 8, 64  # pictures in a call of the extractor, and in a saved part
+
+
+class Extractor(Protocol):
+    @property
+    def name(self) -> str:
+        """Identifies the features: two extractors with one name are interchangeable."""
+
+    def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
+        """Up to `count` regions of each image, best first, with boxes as fractions of width and height."""
+
+
+def pictures_fingerprint(pictures: Mapping[str, Picture]) -> str:
+    """Changes if any picture's id, frame or content does. Every file must exist."""
+    return fingerprint([(image, p.size, file_fingerprint(p.path)) for image, p in pictures.items()])
+
+
+def extract_regions(
+    pictures: Mapping[str, Picture], extractor: Extractor, path: str | Path, count: int = 36
+) -> RegionStore:
+    """Extract `count` regions from each of `pictures` into a new store at `path`.
+
+    Finished parts wait in a folder beside `path`, so an interrupted call goes on where it stopped.
+    """
+    path, images = Path(path), list(pictures)
+    if not images:
+        raise InputError("there are no pictures to extract regions from")
+    folder = path.with_name(f"{path.name}.parts")
+    parts = {}
+    for start in range(0, len(images), _PART):
+        part = {image: pictures[image] for image in images[start : start + _PART]}
+        parts[folder / f"{fingerprint(extractor.name, count, pictures_fingerprint(part))}.h5"] = part
+    progress = Progress("regions", len(images), sum(len(part) for file, part in parts.items() if file.exists()))
+    for file, part in parts.items():
+        if not file.exists():
+            write_store(file, list(part), _extract(list(part.values()), extractor, count), count, extractor.name)
+            progress.advance(len(part))
+    stores = map(RegionStore, parts)
+    write_store(path, images, (store[image] for store in stores for image in store.images), count, extractor.name)
+    shutil.rmtree(folder)
+    progress.report(f"{len(images)} pictures")
+    return RegionStore(path)
+
+
+def _extract(pictures: list[Picture], extractor: Extractor, count: int) -> list[Regions]:
+    found = []
+    for start in range(0, len(pictures), _BATCH):
+        batch = pictures[start : start + _BATCH]
+        pixels = [picture.open() for picture in batch]
+        for picture, image, regions in zip(batch, pixels, extractor(pixels, count), strict=True):
+            frame = np.array((picture.size or image.size) * 2)
+            found.append(regions._replace(boxes=regions.boxes * frame))
+    return found

@@ -1,0 +1,81 @@
+"""Regions from photographs with OWL-ViT (Minderer et al., 2022), an open-vocabulary detector.
+
+The detector is asked for a fixed list of object names and never sees a caption. It was trained on boxes with
+names, as the paper's Faster R-CNN was.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cliora.boxes import iou
+from cliora.hub import pretrained
+from cliora.regions.store import Regions
+from cliora.storage import fingerprint
+
+_MODEL = "google/owlvit-base-patch32"
+_SIDE = 384  # a quarter of the patches of the model's own 768; at 256, small things are missed
+_MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
+_MAX_OVERLAP = 0.6
+
+
+def object_names() -> list[str]:
+    lines = Path(__file__).with_name("object_names.txt").read_text().splitlines()
+    return [name.strip() for line in lines if not line.startswith("#") for name in line.split(",") if name]
+
+
+def suppress(boxes: np.ndarray, scores: np.ndarray, count: int) -> list[int]:
+    """Greedy non-maximum suppression: the indices of up to `count` of `boxes` [P, 4], best first."""
+    overlaps = iou(boxes[:, None], boxes[None]) > _MAX_OVERLAP
+    kept: list[int] = []
+    for index in np.argsort(-scores, kind="stable").tolist():
+        if len(kept) < count and not overlaps[index, kept].any():
+            kept.append(index)
+    return kept
+
+
+class OwlVitExtractor:
+    """Ranks the detector's boxes by their best score over the object names. The model loads on first use.
+
+    A region's 512 features are its class embedding, scaled to a mean square of one.
+    """
+
+    def __init__(self, device: str = "cpu") -> None:
+        self._device, self._names = device, object_names()
+        self.name = f"{_MODEL}@{_SIDE}/{fingerprint(self._names)[:8]}"
+
+    @cached_property
+    def _model(self) -> Any:
+        return pretrained("OwlViTForObjectDetection", _MODEL).to(self._device).eval()
+
+    @cached_property
+    def _queries(self) -> Tensor:
+        """[names, 512]."""
+        prompts = [f"a photo of a {name}" for name in self._names]
+        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(self._device)
+        encoder = self._model.owlvit
+        return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
+        resized = np.stack([image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for image in images])
+        pixels = torch.tensor((resized / 255 - _MEAN) / _STD, dtype=torch.float32, device=self._device)
+        grid = self._model.image_embedder(pixels.permute(0, 3, 1, 2), interpolate_pos_encoding=True)[0]
+        patches = grid.flatten(1, 2)  # [B, P, 768]
+        centre, size = self._model.box_predictor(patches, grid, interpolate_pos_encoding=True).chunk(2, -1)
+        logits, embeddings = self._model.class_predictor(patches, self._queries.expand(len(images), -1, -1))
+        boxes = torch.cat([centre - size / 2, centre + size / 2], -1).clamp(0, 1).cpu().numpy()
+        features = torch.nn.functional.normalize(embeddings, dim=-1) * embeddings.shape[-1] ** 0.5
+        scores, names = logits.cpu().max(-1)
+        found = []
+        for b in range(len(images)):
+            kept = suppress(boxes[b], scores[b].numpy(), count)
+            labels = tuple(self._names[index] for index in names[b, kept].tolist())
+            found.append(Regions(boxes[b, kept], features[b, kept].half().cpu().numpy(), labels))
+        return found

@@ -1,0 +1,106 @@
+"""The region store: one HDF5 file, read an image at a time.
+
+Version 1 has the attributes ``format``, ``version`` and ``extractor``, and for N images of at most M regions,
+best first: ``images`` [N] (ids), ``counts`` [N], ``features`` [N, M, F], ``boxes`` [N, M, 4] and ``labels``
+[N, M] (indices into ``names``; −1 for none). Rows past an image's count are zero.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from cliora.errors import InputError
+from cliora.storage import atomic, check_format, require
+
+_KIND, _VERSION = "cliora-regions", 1
+
+
+class Regions(NamedTuple):
+    """One image's m regions, best first."""
+
+    boxes: np.ndarray  # [m, 4]
+    features: np.ndarray  # [m, F]
+    labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
+
+
+def write_store(path: Path, images: Sequence[str], regions: Iterable[Regions], count: int, extractor: str) -> None:
+    """Stream the first `count` of each image's `regions` into a new store."""
+    names: dict[str, int] = {}
+    with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+        file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
+        file.create_dataset("images", data=list(images), dtype=h5py.string_dtype())
+        counts = np.zeros(len(images), np.int32)
+        boxes = np.zeros((len(images), count, 4), np.float32)
+        labels = np.full((len(images), count), -1, np.int32)
+        features = None
+        for row, (image, found) in enumerate(zip(images, regions, strict=True)):
+            if features is None:
+                shape = (len(images), count, found.features.shape[1])
+                features = file.create_dataset("features", shape, found.features.dtype, fillvalue=0)
+            if not len(found.boxes) or found.features.shape != (len(found.boxes), features.shape[2]):
+                raise InputError(
+                    f"{extractor}: image {image} has {len(found.boxes)} boxes and features of shape "
+                    f"{found.features.shape}; expected at least one box, each with {features.shape[2]} features"
+                )
+            if not (np.isfinite(found.features).all() and np.isfinite(found.boxes).all()):
+                raise InputError(f"{extractor}: image {image} has a box or a feature that is not finite")
+            counts[row] = m = min(len(found.boxes), count)
+            features[row, :m], boxes[row, :m] = found.features[:m], found.boxes[:m]
+            for slot, label in enumerate(found.labels[:m]):
+                labels[row, slot] = names.setdefault(label, len(names))
+        file.update(counts=counts, boxes=boxes, labels=labels)
+        file.create_dataset("names", data=list(names), dtype=h5py.string_dtype())
+
+
+class RegionStore:
+    """Regions by image id. Only the ids stay in memory, and each process opens the file for itself."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._opened: tuple[int, dict[str, h5py.Dataset]] | None = None
+        try:
+            with h5py.File(require(self.path), "r", locking=False) as file:
+                check_format(self.path, dict(file.attrs), _KIND, _VERSION)
+                self.extractor: str = file.attrs["extractor"]
+                self.feature_dim: int = file["features"].shape[2]
+                self.images: tuple[str, ...] = tuple(file["images"].asstr()[:])
+                self._names = tuple(file["names"].asstr()[:])
+                self._counts = file["counts"][:]
+        except (OSError, KeyError) as error:
+            raise InputError(f"{self.path}: truncated, or not a region store ({error})") from error
+        self._rows = {image: row for row, image in enumerate(self.images)}
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, image: str) -> Regions:
+        row, data = self._row(image), self._datasets()
+        kept = slice(self._counts[row])
+        labels = tuple(self._names[index] for index in data["labels"][row, kept] if index >= 0)
+        return Regions(data["boxes"][row, kept], data["features"][row, kept], labels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_opened": None}
+
+    def read(self, images: Sequence[str], field: str) -> np.ndarray:
+        """The padded ``features`` [B, M, F] or ``boxes`` [B, M, 4] of `images`, or their ``counts`` [B]."""
+        rows = [self._row(image) for image in images]
+        if field == "counts":
+            return self._counts[rows]
+        dataset = self._datasets()[field]
+        return np.stack([dataset[row] for row in rows])
+
+    def _row(self, image: str) -> int:
+        if image not in self._rows:
+            raise InputError(f"{self.path}: has no regions for image {image!r}")
+        return self._rows[image]
+
+    def _datasets(self) -> dict[str, h5py.Dataset]:
+        if self._opened is None or self._opened[0] != os.getpid():  # a handle does not survive a fork
+            file = h5py.File(self.path, "r", locking=False)
+            self._opened = os.getpid(), {name: file[name] for name in ("features", "boxes", "labels")}
+        return self._opened[1]

@@ -1,0 +1,64 @@
+"""Writing files so that a crash leaves the old one whole, and naming artefacts by what they depend on."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cliora.errors import ClioraError, InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once the block has written it without an error."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise ClioraError(f"cannot write {path}: {cause}. Any earlier version of it is intact.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic(path) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def fingerprint(*parts: object) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_fingerprint(path: Path) -> str:
+    """A short name for a file's content."""
+    with require(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def require(path: Path) -> Path:
+    """`path`, which must be an existing file."""
+    if not path.is_file():
+        raise InputError(f"{path}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
+    return path
+
+
+def check_format(path: Path, header: dict[str, object], kind: str, newest: int) -> None:
+    """Refuse a file whose header is not that of `kind`, at a version that this release reads."""
+    if header.get("format") != kind:
+        raise InputError(f"{path}: not a {kind} file")
+    if str(header.get("version")) not in map(str, range(1, newest + 1)):
+        raise InputError(
+            f"{path}: format version {header.get('version')}, but this release reads up to version "
+            f"{newest}. Upgrade cliora."
+        )

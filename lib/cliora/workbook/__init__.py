@@ -1,0 +1,7 @@
+"""What the notebooks run on: checked settings, and stages whose artefacts are reused until they are stale."""
+
+from cliora.workbook.parameters import read_parameters
+from cliora.workbook.settings import Settings
+from cliora.workbook.study import Study
+
+__all__ = ["Settings", "Study", "read_parameters"]

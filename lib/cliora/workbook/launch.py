@@ -1,0 +1,85 @@
+"""Training in other processes: parallel jobs, or one run on several devices. Forking a kernel is not safe."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import torch
+
+from cliora.errors import ClioraError
+from cliora.progress import log
+from cliora.storage import fingerprint, write_text
+from cliora.workbook.artefacts import claim
+from cliora.workbook.run import Run
+
+WATCH_PARENT = "CLIORA_WORKER_EXITS_WITH_STDIN"
+_WORKER = ["-m", "cliora.workbook.worker"]
+
+
+def in_parallel(runs: Sequence[Run]) -> None:
+    """Start `jobs` workers, which take the runs that no other process has claimed."""
+    inputs = runs[0].inputs
+    jobs = min(inputs.settings.jobs, len(runs))
+    gpus = torch.cuda.device_count() if inputs.device == torch.device("cuda") else 0
+    devices = [f"cuda:{job % gpus}" if gpus else inputs.settings.device for job in range(jobs)]
+    _supervise([[sys.executable, *_WORKER, str(_write_job(runs, device))] for device in devices], jobs)
+
+
+def under_torchrun(run: Run) -> None:
+    """Train one run with `processes` processes on this machine, and any that join from others."""
+    settings = run.inputs.settings
+    with claim(run.model_path):
+        if not run.model_path.exists():
+            options = [*shlex.split(settings.torchrun), f"--nproc-per-node={settings.processes}"]
+            arguments = [*options, *_WORKER, str(_write_job([run], settings.device))]
+            if "--standalone" not in options:
+                log.info("on each other machine, run: %s", shlex.join(["torchrun", *arguments]))
+            _supervise([[sys.executable, "-m", "torch.distributed.run", *arguments]], settings.processes)
+
+
+def _write_job(runs: Sequence[Run], device: str) -> Path:
+    settings = runs[0].inputs.settings
+    job = {
+        "folder": str(Path.cwd()),
+        "settings": settings.model_dump() | {"device": device, "artefacts": str(settings.artefact_folder)},
+        "runs": [(run.name, run.seed) for run in runs],
+    }
+    path = settings.artefact_folder / "jobs" / f"{fingerprint(job)}.json"
+    write_text(path, json.dumps(job))
+    return path.resolve()
+
+
+def _supervise(commands: list[list[str]], workers: int) -> None:
+    """Run the commands at once, share the cores among `workers`, relay the output, and stop all if one fails."""
+    threads = str(max(torch.get_num_threads() // workers, 1))
+    environment = os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, WATCH_PARENT: "1"}
+    pipe, merged = subprocess.PIPE, subprocess.STDOUT
+    processes = [
+        subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=merged, text=True)
+        for command in commands
+    ]
+    with ThreadPoolExecutor(len(processes)) as pool:
+        try:
+            for finished in as_completed([pool.submit(_relay, process) for process in processes]):
+                finished.result()
+        finally:
+            for process in processes:
+                process.terminate()
+
+
+def _relay(process: "subprocess.Popen[str]") -> None:
+    cause = None
+    with process:
+        for line in process.stdout or ():
+            if line.startswith("error: "):
+                cause = line.removeprefix("error: ").strip()
+            elif cause is None:
+                log.info("%s", line.rstrip())
+        process.wait()  # before its standard input closes, which would stop it
+    if process.returncode:
+        raise ClioraError(cause or f"a training process ended with status {process.returncode}; see its output")

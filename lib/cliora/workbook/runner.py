@@ -1,0 +1,99 @@
+"""Running the notebooks through papermill."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from ipykernel.kernelspec import get_kernel_dict
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+
+from cliora.errors import ClioraError, InputError, unknown_name
+from cliora.progress import log
+from cliora.workbook.artefacts import claim
+from cliora.workbook.settings import Settings
+from cliora.workbook.study import Study
+
+
+class _ThisPython(AsyncKernelManager):
+    """Starts kernels in this environment, whatever kernels the user has registered under any name."""
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        return KernelSpec(**get_kernel_dict(extra_arguments=["--log-level=ERROR"]))
+
+
+def bundled_notebooks() -> list[Path]:
+    """The workbook in running order: the installed copy, or the checkout's."""
+    package = Path(__file__).parents[1]
+    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parents[1] / "notebooks"
+    return sorted(folder.glob("[0-9]*.ipynb"))
+
+
+def find_notebook(name: str) -> Path:
+    """A notebook by path, or a bundled one by number (``4``), name (``diora``) or both (``04_diora``)."""
+    if Path(name).is_file():
+        return Path(name)
+    known = {}
+    for path in bundled_notebooks():
+        number, title = path.stem.split("_", 1)
+        known |= dict.fromkeys((number, str(int(number)), title, path.stem, path.name), path)
+    if name not in known:
+        raise unknown_name("notebook", name, [key for key in known if not key.isdigit() and "." not in key])
+    return known[name]
+
+
+def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
+    """Run the named notebooks, or all that the corpus allows, and return the results folder."""
+    settings = Settings(**parameters)
+    notebooks = {path: _read(path) for path in [find_notebook(name) for name in names] or bundled_notebooks()}
+    folder = settings.out_folder / "notebooks"
+    with claim(folder, wait=False) as ours:
+        if not ours:
+            raise ClioraError(f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out")
+        study = Study(settings)  # so that bad input is refused before any notebook starts
+        has_images, _ = study.has_images, study.example
+        del study
+        folder.mkdir(exist_ok=True)
+        # Every notebook takes every setting, also those that its parameters cell does not list.
+        logging.getLogger("papermill").setLevel(logging.ERROR)
+        checked = settings.model_dump(mode="json", include=set(parameters))
+        for path, notebook in notebooks.items():
+            if notebook.metadata.get("cliora", {}).get("needs_images") and not has_images and not names:
+                log.info("skipping %s: the corpus has no images", path.name)
+                continue
+            log.info("running %s", path.name)
+            _execute(path, folder / path.name, checked)
+    return settings.out_folder
+
+
+def _read(path: Path) -> nbformat.NotebookNode:
+    try:
+        return nbformat.read(path, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(f"{path}: not a Jupyter notebook") from error
+
+
+def _execute(path: Path, output: Path, parameters: dict[str, Any]) -> None:
+    try:
+        # Papermill expands braces in a path that is a string; a Path has its own braces doubled here.
+        source, target = (str(p.resolve()).replace("{", "{{").replace("}", "}}") for p in (path, output))
+        papermill.execute_notebook(
+            source,
+            target,
+            parameters,
+            kernel_name="python3",
+            kernel_manager_class=_ThisPython,
+            progress_bar=False,
+            log_output=False,
+            stderr_file=sys.stderr,
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
+        raise ClioraError(f"{cause}\n(in cell {error.exec_count} of {output})") from error
+    except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
+        raise ClioraError(f"{path.name}: {error}. Finished epochs are kept; run the command again.") from error
