@@ -13,7 +13,9 @@ def area(boxes: ArrayLike) -> np.ndarray:
 def iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     """Intersection over union of boxes […, 4], broadcast against each other."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    shared = area(np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1))
+    shared = area(
+        np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1)
+    )
     return shared / np.maximum(area(a) + area(b) - shared, 1e-12)
 
 

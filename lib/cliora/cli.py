@@ -18,7 +18,9 @@ from cliora.progress import show_progress
 def _run(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import run_notebooks
 
-    flags = [(name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None]
+    flags = [
+        (name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None
+    ]
     parameters: dict[str, str] = {}
     for name, value in (*flags, *args.parameter):
         if parameters.setdefault(name, value) != value:
@@ -72,7 +74,9 @@ def _count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -82,12 +86,22 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     run = command("run", _run, "run notebooks through papermill")
-    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)")
+    run.add_argument(
+        "notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)"
+    )
     run.add_argument("--data", metavar="DIR", help="a corpus (default: the built-in scenes)")
-    run.add_argument("--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)")
+    run.add_argument(
+        "--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)"
+    )
     run.add_argument("--out", metavar="DIR", help="the results folder (default: runs/<corpus>)")
     run.add_argument(
-        "-p", dest="parameter", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter"
+        "-p",
+        dest="parameter",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="a parameter",
     )
 
     inspect = command("inspect", _inspect, "recognise a corpus or a caption file, and count what it holds")
@@ -105,7 +119,9 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
     bench.add_argument("--batch", type=_count, default=32, metavar="B", help="captions a step (default: 32)")
     bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
-    bench.add_argument("--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>")
+    bench.add_argument(
+        "--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>"
+    )
     bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
     bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
     bench.add_argument("--bf16", action="store_true", help="on CUDA")

@@ -33,7 +33,11 @@ def case(request, backend, tmp_path):
     model = import_released(tmp_path / "model.epoch_0.pt")
     model.chart.backend = backend
     features = torch.tensor(data["region_features"]) if "region_features" in data else None
-    return model, Batch(torch.tensor(data["tokens"]).long(), torch.tensor(data["negatives"]).long(), features), data
+    return (
+        model,
+        Batch(torch.tensor(data["tokens"]).long(), torch.tensor(data["negatives"]).long(), features),
+        data,
+    )
 
 
 def test_parity_folder_has_files():
@@ -57,7 +61,9 @@ def test_parity_of_losses_and_gradients(case):
     for name, loss in losses.parts.items():
         close(loss, data[f"loss_{name}"])
     losses.total.backward()
-    grads = {f"grad/{RELEASED_KEYS[name]}": p.grad for name, p in model.named_parameters() if p.grad is not None}
+    grads = {
+        f"grad/{RELEASED_KEYS[name]}": p.grad for name, p in model.named_parameters() if p.grad is not None
+    }
     assert set(grads) == {key for key in data if key.startswith("grad/")}
     for key, grad in grads.items():
         close(grad, data[key])

@@ -27,14 +27,29 @@ _WORDS, _WORD_DIM, _REGIONS, _FEATURES, _NEGATIVES = 10_000, 384, 36, 2048, 100
 
 
 def benchmark_step(
-    length: int, batch: int, dim: int, device: str, steps: int, *, bf16: bool, cuda_graphs: bool, backend: Backend
+    length: int,
+    batch: int,
+    dim: int,
+    device: str,
+    steps: int,
+    *,
+    bf16: bool,
+    cuda_graphs: bool,
+    backend: Backend,
 ) -> dict[str, Any]:
     """T, and each composition's median step and peak memory."""
     if length < 2:
         raise InputError("--length must be at least 2: one word has no chart")
     chosen = pick_device(device)
     check_options(chosen, 1, bf16, cuda_graphs)
-    setup = {"length": length, "batch": batch, "dim": dim, "device": str(chosen), "steps": steps, "bf16": bf16}
+    setup = {
+        "length": length,
+        "batch": batch,
+        "dim": dim,
+        "device": str(chosen),
+        "steps": steps,
+        "bf16": bf16,
+    }
     setup |= {"cuda_graphs": cuda_graphs, "backend": resolve_backend(backend, chosen.type)}
     setup["threads"] = torch.get_num_threads()
     measured = {}
@@ -43,7 +58,9 @@ def benchmark_step(
         command = [sys.executable, "-m", __name__, json.dumps(setup | {"composition": composition})]
         child = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         if child.returncode:
-            raise ClioraError(f"the {composition} step ended with status {child.returncode}; is memory short?")
+            raise ClioraError(
+                f"the {composition} step ended with status {child.returncode}; is memory short?"
+            )
         measured[composition] = json.loads(child.stdout)
     # The textbook chart's matrix products, forward and backward, at this machine's speed.
     flops = statistics.median(rate for figures in measured.values() for rate in figures["flops"])
@@ -83,14 +100,18 @@ def _measure(setup: dict[str, Any]) -> dict[str, Any]:
         torch.randn(setup["batch"], _REGIONS, _FEATURES),
     )
     a, b, product = (torch.randn(rows, 400, device=device) for rows in (8192, 400, 8192))
-    repeats = 3 if device.type == "cpu" else 100
+    repeats = 25 if device.type == "cpu" else 1000  # long enough to feel a shared machine as a step does
     warm_up = 4 if setup["cuda_graphs"] else 2
     seconds, flops = [], []
     for _ in range(warm_up + setup["steps"]):  # the product is timed between steps, under the same conditions
         seconds.append(timed(lambda: stepper(batch), device))
         products = timed(lambda: [torch.mm(a, b, out=product) for _ in range(repeats)], device)
         flops.append(repeats * 2 * 8192 * 400 * 400 / products)
-    return {"seconds": statistics.median(seconds[warm_up:]), "flops": flops[warm_up:], "peak_mb": peak_mb(device)}
+    return {
+        "seconds": statistics.median(seconds[warm_up:]),
+        "flops": flops[warm_up:],
+        "peak_mb": peak_mb(device),
+    }
 
 
 def peak_mb(device: torch.device) -> float:

@@ -2,6 +2,7 @@
 
 from cliora.chart.cky import cky
 from cliora.chart.layout import cell_spans
+from cliora.chart.marginals import span_marginals
 from cliora.chart.passes import Cells, Chart
 
-__all__ = ["Cells", "Chart", "cell_spans", "cky"]
+__all__ = ["Cells", "Chart", "cell_spans", "cky", "span_marginals"]

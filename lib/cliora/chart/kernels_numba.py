@@ -1,8 +1,8 @@
 """The CPU kernels of `fused`. Threads take whole captions, so none shares a gradient and results repeat.
 
 Shapes, for the c cells of one width with K splits each:
-``table`` [B, R, 2, D] (hidden, key); ``scores`` [B, R]; ``first``, ``second`` [c, K], rows of the table;
-``split_scores``, ``p`` [B, c, K]; ``active`` [B, c, ⌈K/8⌉, D], one bit a split. ``d_x`` is the gradient of x.
+``table`` [R, B, 2, D] (hidden, key); ``scores`` [R, B]; ``first``, ``second`` [c, K], rows of the table;
+``split_scores``, ``p`` [c, B, K]; ``active`` [c, B, ⌈K/8⌉, D], one bit a split. ``d_x`` is the gradient of x.
 Outputs come last. The innermost loops run over D and compile to vector instructions.
 """
 
@@ -40,27 +40,27 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
 def weigh(
     table: Array, scores: Array, first: Array, second: Array, split_scores: Array, p: Array, score: Array
 ) -> None:
-    """Each split's score (Eq. 2), their softmax p, and `score` [B, c], their mean under p (Eq. 3)."""
+    """Each split's score (Eq. 2), their softmax p, and `score` [c, B], their mean under p (Eq. 3)."""
     zero = p.dtype.type(0)
     cells, splits = first.shape
-    for b in prange(len(table)):
+    for b in prange(table.shape[1]):
         for c in range(cells):
             best = -math.inf
             for k in range(splits):
                 i, j = first[c, k], second[c, k]
-                x, y, dot = table[b, i, KEY], table[b, j, KEY], zero
+                x, y, dot = table[i, b, KEY], table[j, b, KEY], zero
                 for d in range(len(x)):
                     dot += x[d] * y[d]
-                split_scores[b, c, k] = dot + scores[b, i] + scores[b, j]
-                best = max(best, split_scores[b, c, k])
+                split_scores[c, b, k] = dot + scores[i, b] + scores[j, b]
+                best = max(best, split_scores[c, b, k])
             total = mean = 0.0
             for k in range(splits):
-                p[b, c, k] = math.exp(split_scores[b, c, k] - best)
-                total += p[b, c, k]
+                p[c, b, k] = math.exp(split_scores[c, b, k] - best)
+                total += p[c, b, k]
             for k in range(splits):
-                p[b, c, k] /= total
-                mean += p[b, c, k] * (split_scores[b, c, k] - best)
-            score[b, c] = best + mean
+                p[c, b, k] /= total
+                mean += p[c, b, k] * (split_scores[c, b, k] - best)
+            score[c, b] = best + mean
 
 
 @_kernel
@@ -71,6 +71,7 @@ def weigh_backward(
     split_scores: Array,
     p: Array,
     score: Array,
+    d_splits: Array,
     d_p: Array,
     d_score: Array,
     d_table: Array,
@@ -78,18 +79,18 @@ def weigh_backward(
 ) -> None:
     """Add the gradient of `weigh` to the operands' keys and scores."""
     cells, splits = first.shape
-    for b in prange(len(table)):
+    for b in prange(table.shape[1]):
         for c in range(cells):
             mean = 0.0
             for k in range(splits):
-                mean += p[b, c, k] * d_p[b, c, k]
+                mean += p[c, b, k] * d_p[c, b, k]
             for k in range(splits):
-                through_score = d_score[b, c] * (1 + (split_scores[b, c, k] - score[b, c]))
-                d_split = p.dtype.type(p[b, c, k] * (d_p[b, c, k] - mean + through_score))
+                through_score = d_score[c, b] * (1 + (split_scores[c, b, k] - score[c, b]))
+                d_split = p.dtype.type(d_splits[c, b, k] + p[c, b, k] * (d_p[c, b, k] - mean + through_score))
                 i, j = first[c, k], second[c, k]
-                d_scores[b, i] += d_split
-                d_scores[b, j] += d_split
-                x, y, d_x, d_y = table[b, i, KEY], table[b, j, KEY], d_table[b, i, KEY], d_table[b, j, KEY]
+                d_scores[i, b] += d_split
+                d_scores[j, b] += d_split
+                x, y, d_x, d_y = table[i, b, KEY], table[j, b, KEY], d_table[i, b, KEY], d_table[j, b, KEY]
                 for d in range(len(x)):
                     d_x[d] += d_split * y[d]
                     d_y[d] += d_split * x[d]
@@ -97,69 +98,90 @@ def weigh_backward(
 
 @_kernel
 def pool(table: Array, first: Array, second: Array, p: Array, vector: Array) -> None:
-    """`vector` [B, c, D] = Σ_k p_k·z_k, where z_k = ReLU(the sum of the operands' hidden vectors)."""
+    """`vector` [c, B, D] = Σ_k p_k·z_k, where z_k = ReLU(the sum of the operands' hidden vectors)."""
     zero = p.dtype.type(0)
     cells, splits = first.shape
-    for b in prange(len(table)):
+    for b in prange(table.shape[1]):
         for c in range(cells):
-            out = vector[b, c]
+            out = vector[c, b]
             for d in range(len(out)):
                 out[d] = zero
             for k in range(splits):
-                x, y, weight = table[b, first[c, k], HIDDEN], table[b, second[c, k], HIDDEN], p[b, c, k]
+                x, y, weight = table[first[c, k], b, HIDDEN], table[second[c, k], b, HIDDEN], p[c, b, k]
                 for d in range(len(x)):
                     out[d] += weight * max(x[d] + y[d], zero)
 
 
+@numba.njit(inline="always")
+def _pass_back(table: Array, i: int, j: int, b: int, weight: float, grad: Array, d_table: Array) -> float:
+    """Add the gradient of weight·(grad·z) to the hidden vectors of rows i and j. Returns grad·z."""
+    x, y, d_x, d_y = table[i, b, HIDDEN], table[j, b, HIDDEN], d_table[i, b, HIDDEN], d_table[j, b, HIDDEN]
+    dot = zero = x.dtype.type(0)
+    for d in range(len(x)):
+        z, passed = x[d] + y[d], grad[d]
+        passed = passed if z > zero else zero
+        dot += passed * z
+        d_x[d] += weight * passed
+        d_y[d] += weight * passed
+    return dot
+
+
 @_kernel
 def pool_backward(
-    table: Array, first: Array, second: Array, p: Array, grad: Array, d_table: Array, d_p: Array
+    table: Array, first: Array, second: Array, p: Array, d_vector: Array, d_table: Array, d_p: Array
 ) -> None:
-    """Add the gradient of Σ_k p_k·(grad_k·z_k) to `d_table` and `d_p`. `grad` is [B, c, K or 1, D]."""
-    zero = p.dtype.type(0)
+    """Add the gradient of `pool` to `d_table` and `d_p`."""
     cells, splits = first.shape
-    for b in prange(len(table)):
+    for b in prange(table.shape[1]):
         for c in range(cells):
             for k in range(splits):
-                i, j, weight, dot = first[c, k], second[c, k], p[b, c, k], zero
-                g = grad[b, c, min(k, grad.shape[2] - 1)]
-                x, y = table[b, i, HIDDEN], table[b, j, HIDDEN]
-                d_x, d_y = d_table[b, i, HIDDEN], d_table[b, j, HIDDEN]
-                for d in range(len(x)):
-                    z, passed = x[d] + y[d], g[d]
-                    passed = passed if z > zero else zero
-                    dot += passed * z
-                    d_x[d] += weight * passed
-                    d_y[d] += weight * passed
-                d_p[b, c, k] += dot
+                d_p[c, b, k] += _pass_back(
+                    table, first[c, k], second[c, k], b, p[c, b, k], d_vector[c, b], d_table
+                )
 
 
 @_kernel
-def expand(table: Array, first: Array, second: Array, scale: Array, hidden: Array) -> None:
-    """`hidden` [B, c, K, D] = scale_k·z_k."""
-    zero = scale.dtype.type(0)
+def expand(table: Array, first: Array, second: Array, hidden: Array) -> None:
+    """`hidden` [c, B, K, D] = z_k."""
+    zero = table.dtype.type(0)
     cells, splits = first.shape
-    for b in prange(len(table)):
+    for b in prange(table.shape[1]):
         for c in range(cells):
             for k in range(splits):
-                x, y = table[b, first[c, k], HIDDEN], table[b, second[c, k], HIDDEN]
-                out, weight = hidden[b, c, k], scale[b, c, k]
+                x, y, out = table[first[c, k], b, HIDDEN], table[second[c, k], b, HIDDEN], hidden[c, b, k]
                 for d in range(len(x)):
-                    out[d] = weight * max(x[d] + y[d], zero)
+                    out[d] = max(x[d] + y[d], zero)
+
+
+@_kernel
+def expand_backward(
+    table: Array, first: Array, second: Array, p: Array, buffer: Array, d_table: Array, d_p: Array
+) -> None:
+    """`pool_backward` with a gradient for each split, in `buffer` [c, B, K, D], which ends up as p_k·z_k."""
+    zero = p.dtype.type(0)
+    cells, splits = first.shape
+    for b in prange(table.shape[1]):
+        for c in range(cells):
+            for k in range(splits):
+                i, j, weight, own = first[c, k], second[c, k], p[c, b, k], buffer[c, b, k]
+                d_p[c, b, k] += _pass_back(table, i, j, b, weight, own, d_table)
+                x, y = table[i, b, HIDDEN], table[j, b, HIDDEN]
+                for d in range(len(x)):
+                    own[d] = weight * max(x[d] + y[d], zero)
 
 
 @_kernel
 def collect(products: Array, bias: Array, p: Array, vector: Array, active: Array) -> None:
-    """`vector` [B, c, D] = Σ_k p_k·ReLU(products_k + bias); `active` records where the ReLU passed."""
+    """`vector` [c, B, D] = Σ_k p_k·ReLU(products_k + bias); `active` records where the ReLU passed."""
     zero = p.dtype.type(0)
-    batch, cells, splits, dim = products.shape
+    cells, batch, splits, dim = products.shape
     for b in prange(batch):
         for c in range(cells):
-            out = vector[b, c]
+            out = vector[c, b]
             for d in range(dim):
                 out[d] = zero
             for k in range(splits):
-                product, bits, weight = products[b, c, k], active[b, c, k >> 3], p[b, c, k]
+                product, bits, weight = products[c, b, k], active[c, b, k >> 3], p[c, b, k]
                 bit, keep = np.uint8(1 << (k & 7)), np.uint8(255 if k & 7 else 0)
                 for d in range(dim):
                     y = product[d] + bias[d]
@@ -171,14 +193,14 @@ def collect(products: Array, bias: Array, p: Array, vector: Array, active: Array
 def spread(
     d_vector: Array, active: Array, bias: Array, p: Array, masked: Array, d_p: Array, d_biases: Array
 ) -> None:
-    """`masked` [B, c, K, D] = `d_vector` where `active`. Adds the bias's terms to `d_p`, `d_biases` [B, D]."""
+    """`masked` [c, B, K, D] = `d_vector` where `active`. Adds the bias's terms to `d_p`, `d_biases` [B, D]."""
     zero = p.dtype.type(0)
-    batch, cells, splits, dim = masked.shape
+    cells, batch, splits, dim = masked.shape
     for b in prange(batch):
         d_bias = d_biases[b]
         for c in range(cells):
             for k in range(splits):
-                g, bits, out, weight = d_vector[b, c], active[b, c, k >> 3], masked[b, c, k], p[b, c, k]
+                g, bits, out, weight = d_vector[c, b], active[c, b, k >> 3], masked[c, b, k], p[c, b, k]
                 bit, dot = np.uint8(1 << (k & 7)), zero
                 for d in range(dim):
                     passed = g[d]
@@ -186,4 +208,4 @@ def spread(
                     out[d] = passed
                     dot += passed * bias[d]
                     d_bias[d] += weight * passed
-                d_p[b, c, k] += dot
+                d_p[c, b, k] += dot

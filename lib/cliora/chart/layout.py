@@ -3,7 +3,7 @@
 A caption of n words has C = n(n + 1)/2 cells, ordered by width and then by start.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
@@ -27,6 +27,8 @@ def _cell(n: int, start: Tensor, end: Tensor) -> Tensor:
     return narrower * n - narrower * (narrower - 1) // 2 + start
 
 
+@lru_cache(maxsize=4096)
+@torch.inference_mode(False)  # cached, so training may meet these tensors later
 def children(n: int, width: int) -> tuple[Tensor, Tensor]:
     """The left and the right child at each split of each cell of this width: two [cells, width − 1]."""
     i = torch.arange(n - width + 1)[:, None]

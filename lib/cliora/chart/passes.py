@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from cliora.chart import layout
 from cliora.chart.fused import Backend, FusedTable, make_table
@@ -15,9 +15,25 @@ from cliora.chart.table import Mixed, Table
 Composition = Literal["per_split", "pooled"]
 
 
+class _Unit(torch.autograd.Function):
+    """Autograd's own form of this makes twice as many passes over memory, and it runs at every width."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        scale = torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min_(1e-8).reciprocal_()
+        ctx.save_for_backward(y := x * scale, scale)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        y, scale = ctx.saved_tensors
+        return torch.addcmul(grad, y, (grad * y).sum(-1, keepdim=True), value=-1).mul_(scale)
+
+
 def unit(x: Tensor) -> Tensor:
     """N(x) = x / max(‖x‖, 1e-8), along the last axis."""
-    return x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-8).reciprocal()
+    return _Unit.apply(x)
 
 
 class Cells(NamedTuple):
@@ -49,6 +65,11 @@ def _operand_rows(
             parent = 2 * size + parent
             first, second = (sibling, parent) if order == "sibling_first" else (parent, size + sibling)
         return first.to(device), second.to(device)
+
+
+def _joined(levels: list[Tensor]) -> Tensor:
+    """[B, C, …] from each width's [c, B, …]."""
+    return torch.cat(levels).transpose(0, 1)
 
 
 class Chart(nn.Module):
@@ -91,42 +112,36 @@ class Chart(nn.Module):
         batch, n, dim = leaves.shape
         size = n * (n + 1) // 2
         table = make_table(self.backend, leaves, (3 if outside else 2) * size)
-        # Contiguous once, rather than at every width.
-        left, right = (half.contiguous() for half in self.layer1.weight.split(dim, dim=1))
+        left, right = self.layer1.weight.split(dim, dim=1)
+        as_first, as_second = (
+            (torch.cat([left, self.bilinear.T]), None),
+            (right.contiguous(), self.layer1.bias),
+        )
 
-        def put_first(start: int, vector: Tensor, score: Tensor) -> None:
-            table.put(start, F.linear(vector, left, self.layer1.bias), vector @ self.bilinear, score)
+        def fused(level: Tensor) -> Tensor:  # [c, B, D], as every level is until it is returned
+            return (fuse(level.transpose(0, 1)).transpose(0, 1) if fuse else level).contiguous()
 
-        def put_second(start: int, vector: Tensor, score: Tensor) -> None:
-            table.put(start, F.linear(vector, right), vector, score)
-
-        vectors = [fuse(leaves) if fuse else leaves]
-        scores = [leaves.new_zeros(batch, n)]
-        split_scores = []
+        vectors, scores, split_scores = [fused(leaves.transpose(0, 1))], [leaves.new_zeros(n, batch)], []
         for width in range(2, n + 1):
             start = layout.level_start(n, width - 1)
-            put_first(start, vectors[-1], scores[-1])
-            put_second(size + start, vectors[-1], scores[-1])
+            table.put(start, vectors[-1], scores[-1], *as_first)
+            table.put(size + start, vectors[-1], scores[-1], *as_second)
             mixed = self._mix(table, *_operand_rows(n, width, "children", leaves.device))
-            vectors.append(fuse(mixed.vector) if fuse else mixed.vector)
+            vectors.append(fused(mixed.vector))
             scores.append(mixed.score)
-            split_scores.append(mixed.split_scores)
-        inside = Cells(torch.cat(vectors, 1), torch.cat(scores, 1), split_scores)
+            split_scores.append(mixed.split_scores.transpose(0, 1))
+        inside = Cells(_joined(vectors), _joined(scores), split_scores)
         if not outside:
             return inside
 
-        put_parent = put_second if self.sibling_first else put_first
-        order = "sibling_first" if self.sibling_first else "parent_first"
-        vectors = [unit(self.root).expand(batch, 1, dim)]
-        scores = [leaves.new_zeros(batch, 1)]
+        order, as_parent = ("sibling_first", as_second) if self.sibling_first else ("parent_first", as_first)
+        vectors, scores = [unit(self.root).repeat(1, batch, 1)], [leaves.new_zeros(1, batch)]
         for width in range(n - 1, 0, -1):
-            put_parent(2 * size + layout.level_start(n, width + 1), vectors[-1], scores[-1])
+            table.put(2 * size + layout.level_start(n, width + 1), vectors[-1], scores[-1], *as_parent)
             mixed = self._mix(table, *_operand_rows(n, width, order, leaves.device))
             vectors.append(mixed.vector)
             scores.append(mixed.score)
-        return inside._replace(
-            outside_vector=torch.cat(vectors[::-1], 1), outside_score=torch.cat(scores[::-1], 1)
-        )
+        return inside._replace(outside_vector=_joined(vectors[::-1]), outside_score=_joined(scores[::-1]))
 
     def _mix(self, table: Table | FusedTable, first: Tensor, second: Tensor) -> Mixed:
         if self.composition == "per_split":

@@ -24,6 +24,7 @@ VERBS = {
     "boat": ("floats", "floating"),
     "heart": ("beats", "beating"),
 }
+_DEFINITE = ("tree", "house", "cross", "star")  # as with "the sun", some nouns prefer "the"
 _ADVERBS = ("quietly", "slowly", "gently")
 
 
@@ -65,9 +66,12 @@ class Describer:
         """A sentence or a noun phrase, ending in a full stop more often than not."""
         rng = self.rng
         subject, *self.unused = rng.sample(self.things, len(self.things))
-        if rng.random() < 0.25:
+        choice = rng.random()
+        if choice < 0.2:
             tree = self._two_attachments(subject)
-        elif rng.random() < 0.15:
+        elif choice < 0.45:
+            tree = self._modified(subject)
+        elif choice < 0.55:
             other = self.unused.pop()
             pair = _node("NP", self._modified(subject), _node("CC", "and"), self._noun_phrase(other))
             tree = pair if rng.random() < 0.5 else _node("S", pair, self._in_view())
@@ -109,7 +113,9 @@ class Describer:
         first: Node | str = words[0] if words else thing.shape
         while isinstance(first, Node):
             first = first.children[0]
-        article = "the" if rng.random() < 0.3 else "an" if first[0] in "aeiou" else "a"
+        article = "the" if thing.shape in _DEFINITE else "an" if first[0] in "aeiou" else "a"
+        if rng.random() < 0.25:
+            article = "one" if thing.radius < SMALL else "this" if thing.y > SIDE / 2 else "that"
         return Node("NP", (_node("DT", article), *words, _node("NN", thing.shape)), thing)
 
     def _size(self, thing: Thing) -> Node:
@@ -129,7 +135,7 @@ class Describer:
         if choice < 0.33:
             return _node("NP", phrase, self._action(thing, participle=True))
         if choice < 0.43:
-            return _node("NP", phrase, _node("SBAR", _node("WDT", "that"), self._action(thing)))
+            return _node("NP", phrase, _node("SBAR", _node("WDT", "which"), self._action(thing)))
         return phrase
 
     def _predicate(self, thing: Thing) -> Node:

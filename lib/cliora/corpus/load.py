@@ -33,7 +33,9 @@ def load_corpus(path: str | Path, *, keep_punctuation: bool = False) -> Corpus:
                 "Entities), or train_caps.txt, val_caps.txt and test_caps.txt (captions alone)."
             )
     if not keep_punctuation:
-        splits = {name: [caption.without_punctuation() for caption in split] for name, split in splits.items()}
+        splits = {
+            name: [caption.without_punctuation() for caption in split] for name, split in splits.items()
+        }
     if path.is_file():
         return Corpus(path.stem, path.parent, splits)
     for split, captions in splits.items():

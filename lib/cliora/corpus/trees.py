@@ -35,7 +35,9 @@ def numbered_trees(path: Path) -> list[tuple[int, Caption]]:
         try:
             tree = Tree.fromstring(source if labelled else source.replace("(", "(X "))
         except ValueError as error:
-            raise InputError(f"{path}, line {number}: expected one bracketed tree and nothing else") from error
+            raise InputError(
+                f"{path}, line {number}: expected one bracketed tree and nothing else"
+            ) from error
         while labelled and tree.label() in _WRAPPERS and len(tree) == 1 and isinstance(tree[0], Tree):
             tree = tree[0]
         tokens: list[str] = []

@@ -1,4 +1,4 @@
-"""Pretrained word vectors for a vocabulary."""
+"""Word vectors for a vocabulary."""
 
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from scipy import linalg, sparse
 
 from cliora.corpus.text import read_lines
 from cliora.corpus.vocabulary import UNKNOWN
@@ -65,12 +66,36 @@ def word_vectors(words: Sequence[str], source: str | Path = DEFAULT_MODEL) -> np
     return table
 
 
+def context_vectors(captions: Iterable[Sequence[int]], size: int, dim: int = 32) -> np.ndarray:
+    """[V, at most `dim`] vectors made from the captions' word ids alone, for when nothing may be downloaded.
+
+    A word is described by the square roots of its left and right neighbours' frequencies, reduced to their
+    principal components, so that words which are used alike start alike.
+    """
+    edge = size  # stands for the start and the end of a caption
+    padded = ([edge, *caption, edge] for caption in captions)
+    left, word, right = np.array([ids[i : i + 3] for ids in padded for i in range(len(ids) - 2)]).T
+    places = (np.tile(word, 2), np.concatenate([left, size + 1 + right]))
+    counts = sparse.coo_array((np.ones(2 * len(word)), places), shape=(size, 2 * size + 2)).tocsr()
+    roots = (sparse.diags_array(1 / np.maximum(counts.sum(1), 1)) @ counts).sqrt()
+    mean = roots.mean(0)
+    gram = (roots @ roots.T).toarray() - (roots @ mean)[:, None] - (roots @ mean)[None] + mean @ mean
+    values, axes = linalg.eigh(gram, subset_by_index=(max(size - dim, 0), size - 1))
+    axes *= np.sign(
+        axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])]
+    )  # an eigenvector's sign is arbitrary
+    table = (axes * np.sqrt(values.clip(0)))[:, ::-1]
+    return (table / max(table.std(), 1e-8)).astype(np.float32)
+
+
 def _from_model(name: str, words: Sequence[str]) -> Entries:
     tokenizer = pretrained("AutoTokenizer", name)
     table = pretrained("AutoModel", name).get_input_embeddings().weight.detach().float().numpy()
     # The space makes byte-level tokenisers spell each word as it stands within a sentence.
     pieces = tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
-    return [(word, table[ids].mean(0)) for word, ids in zip(words, pieces, strict=True) if ids and word != UNKNOWN]
+    return [
+        (word, table[ids].mean(0)) for word, ids in zip(words, pieces, strict=True) if ids and word != UNKNOWN
+    ]
 
 
 def _from_table(path: Path) -> Entries:

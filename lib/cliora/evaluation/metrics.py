@@ -40,7 +40,10 @@ def f1_scores(counts: Sequence[tuple[int, int, int]]) -> dict[str, float]:
     def f1(shared: int, predicted: int, reference: int) -> float:
         return 200 * shared / (predicted + reference) if predicted + reference else 100.0
 
-    return {"corpus_f1": f1(*map(sum, zip(*counts, strict=True))), "sentence_f1": fmean(f1(*c) for c in counts)}
+    return {
+        "corpus_f1": f1(*map(sum, zip(*counts, strict=True))),
+        "sentence_f1": fmean(f1(*c) for c in counts),
+    }
 
 
 def hits(boxes: ArrayLike, phrase: Phrase) -> np.ndarray:

@@ -25,7 +25,9 @@ def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: 
     for index, (caption, (number, tree)) in enumerate(zip(captions, trees, strict=False), start=1):
         tree = tree if keep_punctuation else tree.without_punctuation()
         pairs = zip(tree.tokens, caption.tokens, strict=False)
-        if len(tree.tokens) != len(caption.tokens) or any(ours not in (theirs, "<unk>") for ours, theirs in pairs):
+        if len(tree.tokens) != len(caption.tokens) or any(
+            ours not in (theirs, "<unk>") for ours, theirs in pairs
+        ):
             raise InputError(
                 f"{path}, line {number}: spells {' '.join(tree.tokens)!r}, but reference tree {index} spells "
                 f"{' '.join(caption.tokens)!r}"
@@ -48,6 +50,8 @@ def _from_json(line: str, place: str) -> Caption:
     for i, j in spans:
         if not (isinstance(i, int) and isinstance(j, int) and 0 <= i < j <= len(tokens)):
             raise InputError(f"{place}: [{i}, {j}] is not a half-open span of {len(tokens)} tokens")
-        if crossed := [other for other in spans if all(isinstance(x, int) for x in other) and i < other[0] < j < other[1]]:
+        if crossed := [
+            other for other in spans if all(isinstance(x, int) for x in other) and i < other[0] < j < other[1]
+        ]:
             raise InputError(f"{place}: spans {[i, j]} and {list(crossed[0])} cross, so they are not a tree")
     return Caption(tokens, tree=tuple(Constituent(span, "") for span in spans))

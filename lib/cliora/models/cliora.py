@@ -14,7 +14,7 @@ from cliora.errors import InputError
 from cliora.models import losses
 from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
-from cliora.models.grounding import ground
+from cliora.models.grounding import ground, region_prior
 from cliora.models.matching import best_region_scores
 from cliora.structure import Parse
 
@@ -78,6 +78,7 @@ class Cliora(nn.Module):
 
     def _initialise(self) -> None:
         fan_in = self.config.formulation.initialisation == "fan_in"
+        nn.init.normal_(self.chart.bilinear, std=self.config.formulation.score_init)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=layer.in_features**-0.5 if fan_in else 1.0)
@@ -89,7 +90,9 @@ class Cliora(nn.Module):
         own = self.state_dict()
         for name, weight in source.state_dict().items():
             if name not in own or own[name].shape != weight.shape:
-                raise InputError(f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}")
+                raise InputError(
+                    f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}"
+                )
         self.load_state_dict(source.state_dict(), strict=False)
 
     def forward(self, batch: Batch, shard: Shard | None = None, passes: Passes | None = None) -> Losses:
@@ -110,15 +113,17 @@ class Cliora(nn.Module):
         per_caption = losses.reconstruction_loss(cells.outside_vector[:, :n], targets, negatives)
         parts = {"reconstruction": shard.join(per_caption).mean()}
 
-        images = torch.arange(len(batch.tokens), device=words.device) if batch.images is None else batch.images
+        images = (
+            torch.arange(len(batch.tokens), device=words.device) if batch.images is None else batch.images
+        )
         rivals = images[:, None] != images
         if context is not None and config.score_fusion:
             used = slice(size if form.all_spans else max(size // 2, 1))
-            spans = cells.inside_vector[:, used] + cells.outside_vector[:, used]
-            q = losses.span_scores(
-                cells.inside_score[:, used], cells.outside_score[:, used], cells.inside_score[:, -1:], form
-            )
-            similarity = shard.join(best_region_scores(spans, context, mask))
+            spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[
+                used
+            ]  # [c, B, D], as in memory
+            q = losses.span_scores(cells, form)[:, used]
+            similarity = shard.join(best_region_scores(spans, context, mask).transpose(0, 1))
             parts["span"] = losses.span_loss(similarity, shard.join(q), rivals, form)
         if config.feature_dim and config.word_loss:
             similarity = best_region_scores(*self._word_operands(words, batch), batch.mask)
@@ -128,7 +133,9 @@ class Cliora(nn.Module):
         weights["word"] = form.word_weight
         return Losses(torch.stack([weights[name] * loss for name, loss in parts.items()]).sum(), parts)
 
-    def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
+    def passes(
+        self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True
+    ) -> Cells:
         """The chart over `leaves` [B, n, D], fused with `context` [B, M, D] if there is one."""
         if context is None:
             return self.chart(leaves, outside=outside)
@@ -143,11 +150,13 @@ class Cliora(nn.Module):
         if batch.features is None or not config.grounds or cells.outside_vector is None:
             return Encoding(cells, None, None)
         queries, keys = self._word_operands(words, batch)
-        queries = queries if config.formulation.shared_word_score else unit(queries)
+        queries = unit(queries) if config.formulation.unit_words else queries
         word_scores, cell_scores = queries @ keys.transpose(1, 2), None
         if context is not None and config.context == "regions":
             cell_scores = (cells.inside_vector + cells.outside_vector) @ context.transpose(1, 2)
             word_scores = word_scores + cell_scores[:, : words.shape[1]]
+        if batch.boxes is not None and config.formulation.region_prior:
+            word_scores = word_scores + config.formulation.region_prior * region_prior(batch.boxes)[:, None]
         if batch.mask is not None:
             word_scores = word_scores.masked_fill(~batch.mask[:, None], -torch.inf)
         return Encoding(cells, word_scores, cell_scores)

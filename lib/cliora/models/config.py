@@ -1,6 +1,6 @@
 """What defines a model, apart from its weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from cliora.chart.passes import Composition
@@ -12,6 +12,7 @@ class Formulation:
 
     composition: Composition = "per_split"
     initialisation: Literal["normal", "fan_in"] = "normal"
+    score_init: float = 1.0  # the deviation of the first W; at zero, all splits start equally likely
     tanh_leaves: bool = True  # a leaf is N(tanh(affine(x))), or N(x)
     sibling_first: bool = True  # the operand order of the outside pass
     gamma: float = 1.0  # the weight of the attended region in Eq. 1
@@ -20,18 +21,19 @@ class Formulation:
     span_weight: float = 1.0
     word_weight: float = 1.0
     margin: float = 0.2
-    span_score: Literal["exp", "ratio"] = "exp"  # q = exp(s + t − s_root), or s·t / s_root (Eq. 20)
+    # q is exp(s + t − s_root), s·t / s_root (Eq. 20), or the span's probability under the inside pass
+    span_score: Literal["exp", "ratio", "marginal"] = "exp"
     score_inside_hinge: bool = False  # q multiplies each similarity (Eq. 10), or the hinge loss
     all_spans: bool = False  # the span loss covers every cell, or the shortest half
     shared_word_score: bool = False  # words meet regions through the chart's projections, or their own
     softmax_per_word: bool = False  # the word loss has a softmax for each word (Eq. 11), or each caption
+    unit_words: bool = True  # when grounding, a word's vector is first scaled to unit length
+    region_prior: float = 0.0  # when grounding, the weight of log(a box's area / its rank)
     span_votes: bool = False  # a node's region adds the span's score (Eq. 8) to its best word's (Eq. 7)
 
 
-_RELEASED = Formulation()
-
 FORMULATIONS = {
-    "released": _RELEASED,
+    "released": Formulation(),
     "printed": Formulation(
         tanh_leaves=False,
         sibling_first=False,
@@ -45,9 +47,17 @@ FORMULATIONS = {
         all_spans=True,
         shared_word_score=True,
         softmax_per_word=True,
+        unit_words=False,
         span_votes=True,
     ),
-    "default": replace(_RELEASED, composition="pooled", initialisation="fan_in"),
+    "default": Formulation(
+        composition="pooled",
+        initialisation="fan_in",
+        span_score="marginal",
+        all_spans=True,
+        unit_words=False,
+        region_prior=6.0,
+    ),
 }
 
 

@@ -9,6 +9,16 @@ from cliora.chart.layout import level_start
 from cliora.structure import Box, Parse, Span
 
 
+def region_prior(boxes: Tensor) -> Tensor:
+    """[B, M]: log(area / rank) of `boxes` [B, M, 4], best first, with area as a share of the largest.
+
+    The contrastive losses are as content with a dog's ear as with the dog. Captions mean whole, salient things.
+    """
+    area = (boxes[..., 2:] - boxes[..., :2]).prod(-1).clamp_min(1)
+    rank = torch.arange(1, boxes.shape[1] + 1, device=boxes.device)
+    return (area / area.amax(1, keepdim=True) / rank).log()
+
+
 def ground(
     trees: Sequence[tuple[Span, ...]], word_scores: Tensor, cell_scores: Tensor | None, boxes: Tensor
 ) -> list[Parse]:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cliora.chart import Cells, span_marginals
 from cliora.models.config import Formulation
 
 
@@ -22,8 +23,12 @@ def reconstruction_loss(contexts: Tensor, words: Tensor, negatives: Tensor) -> T
     return -logits.log_softmax(-1)[..., 0].mean(1)
 
 
-def span_scores(inside: Tensor, outside: Tensor, root: Tensor, form: Formulation) -> Tensor:
-    """q [B, c], how likely each span is, from its `inside` and `outside` scores [B, c] and `root` [B, 1]."""
+def span_scores(cells: Cells, form: Formulation) -> Tensor:
+    """q [B, C], how likely each span is."""
+    assert cells.outside_score is not None
+    inside, outside, root = cells.inside_score, cells.outside_score, cells.inside_score[:, -1:]
+    if form.span_score == "marginal":
+        return span_marginals(cells.split_scores) if cells.split_scores else torch.ones_like(inside)
     if form.span_score == "exp":
         return (inside + outside - root).exp()
     # Eq. 20 is 0/0 for a one-word caption.

@@ -24,20 +24,21 @@ class _BestRegion(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, regions: Tensor, mask: Tensor | None) -> Tensor:
         images, count, dim = regions.shape
-        flat = regions.reshape(-1, dim)
-        step = max(_CHUNK.get(vectors.device.type, 1 << 27) // len(flat), 1)
+        flat = regions.transpose(0, 1).reshape(-1, dim)  # [M·A, D]
+        step = max(_CHUNK.get(vectors.device.type, 1 << 27) // len(flat), 256)
         best, winners = [], []
         for chunk in vectors.split(step):
-            scores = flat @ chunk.T  # [A·M, N]
+            scores = (chunk @ flat.T).view(-1, count, images)  # [N, M, A]
             if mask is not None:
-                scores.masked_fill_(~mask.view(-1, 1), -torch.inf)
-            # Pooling over channels-last rows is the one arg-max that PyTorch vectorises on a CPU.
-            rows = scores.view(images, count, 1, -1).permute(0, 3, 1, 2)  # [A, N, M, 1]
-            value, index = F.max_pool2d(rows, (count, 1), return_indices=True)
-            best.append(value.flatten(1).T)
-            winners.append(index.flatten(1).T)
-        offsets = count * torch.arange(images, device=vectors.device)
-        ctx.save_for_backward(vectors, flat, (torch.cat(winners) + offsets).contiguous())
+                scores.masked_fill_(~mask.T, -torch.inf)
+            # Pooling a channels-last tensor, here [N, A, M, 1], is the one arg-max that a CPU vectorises.
+            value, index = F.max_pool2d(
+                scores[:, :, None].permute(0, 3, 1, 2), (count, 1), return_indices=True
+            )
+            best.append(value.flatten(1))
+            winners.append(index.flatten(1))
+        rows = torch.cat(winners) * images + torch.arange(images, device=vectors.device)
+        ctx.save_for_backward(vectors, flat, rows.int())
         return torch.cat(best).to(vectors.dtype)  # [N, A]
 
     @staticmethod
@@ -48,8 +49,8 @@ class _BestRegion(torch.autograd.Function):
         # Both gradients are weighted sums of a few rows, which is what embedding_bag computes.
         d_vectors = F.embedding_bag(winners, flat, per_sample_weights=grad, mode="sum")
         region, order = winners.flatten().sort(stable=True)
-        starts = torch.searchsorted(region, torch.arange(len(flat), device=flat.device))
+        starts = torch.searchsorted(region, torch.arange(len(flat), dtype=region.dtype, device=flat.device))
         d_regions = F.embedding_bag(
             order // images, vectors, starts, per_sample_weights=grad.flatten()[order], mode="sum"
         )
-        return d_vectors, d_regions.view(images, -1, flat.shape[1]), None
+        return d_vectors, d_regions.view(-1, images, flat.shape[1]).transpose(0, 1), None

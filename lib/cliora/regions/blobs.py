@@ -49,10 +49,14 @@ def _describe(hsv: np.ndarray, ink: np.ndarray, window: Window) -> np.ndarray:
     """Each group of features is scaled to a magnitude of about one."""
     left, top, right, bottom = window
     crop, mask = hsv[top:bottom, left:right], ink[top:bottom, left:right]
-    silhouette = np.asarray(Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX))
+    silhouette = np.asarray(
+        Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX)
+    )
     hue, saturation, value = crop[mask].T
     share = 1 / max(len(hue), 1)
-    gap = np.abs((hue[:, None] * _HUES - np.arange(_HUES) + _HUES / 2) % _HUES - _HUES / 2)  # around the wheel
+    gap = np.abs(
+        (hue[:, None] * _HUES - np.arange(_HUES) + _HUES / 2) % _HUES - _HUES / 2
+    )  # around the wheel
     hues = np.maximum(1 - gap, 0).sum(0) * share
     stripiness = np.abs(np.diff(crop[..., 1], axis=0))[mask[1:] & mask[:-1]].sum() * share
     tone = [4 * value.sum() * share - 3, 4 * saturation.sum() * share - 3, 10 * stripiness]

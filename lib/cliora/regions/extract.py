@@ -46,13 +46,19 @@ def extract_regions(
     for start in range(0, len(images), _PART):
         part = {image: pictures[image] for image in images[start : start + _PART]}
         parts[folder / f"{fingerprint(extractor.name, count, pictures_fingerprint(part))}.h5"] = part
-    progress = Progress("regions", len(images), sum(len(part) for file, part in parts.items() if file.exists()))
+    progress = Progress(
+        "regions", len(images), sum(len(part) for file, part in parts.items() if file.exists())
+    )
     for file, part in parts.items():
         if not file.exists():
-            write_store(file, list(part), _extract(list(part.values()), extractor, count), count, extractor.name)
+            write_store(
+                file, list(part), _extract(list(part.values()), extractor, count), count, extractor.name
+            )
             progress.advance(len(part))
     stores = map(RegionStore, parts)
-    write_store(path, images, (store[image] for store in stores for image in store.images), count, extractor.name)
+    write_store(
+        path, images, (store[image] for store in stores for image in store.images), count, extractor.name
+    )
     shutil.rmtree(folder)
     progress.report(f"{len(images)} pictures")
     return RegionStore(path)

@@ -24,14 +24,18 @@ def find_maf(corpus_folder: Path) -> Path | None:
 
 
 def maf_fingerprint(folder: Path) -> str:
-    files = [file for name in (_FEATURES, _INDEX, _DETECTIONS) for file in sorted(folder.glob(name.format("*")))]
+    files = [
+        file for name in (_FEATURES, _INDEX, _DETECTIONS) for file in sorted(folder.glob(name.format("*")))
+    ]
     return fingerprint([(file.name, file_fingerprint(file)) for file in files])
 
 
 def import_maf(folder: str | Path, images: Sequence[str], path: str | Path, count: int = 36) -> RegionStore:
     """Copy the first `count` regions of each of `images` into a new store, from whichever split has them."""
     folder = Path(folder)
-    splits = [file.name.removesuffix(_FEATURES.format("")) for file in sorted(folder.glob(_FEATURES.format("*")))]
+    splits = [
+        file.name.removesuffix(_FEATURES.format("")) for file in sorted(folder.glob(_FEATURES.format("*")))
+    ]
     wanted, rows = set(images), {}
     for split in splits:
         index = _read_index(folder / _INDEX.format(split))
@@ -80,4 +84,6 @@ def _read_split(folder: Path, split: str, rows: Mapping[str, int]) -> Iterator[R
                 own = slice(*ranges[row])
                 yield Regions(np.asarray(boxes[own], np.float32), features[own], labels.get(image, ()))
     except (OSError, KeyError) as error:
-        raise InputError(f"{path}: truncated, or without features, bboxes and pos_bboxes ({error})") from error
+        raise InputError(
+            f"{path}: truncated, or without features, bboxes and pos_bboxes ({error})"
+        ) from error

@@ -58,7 +58,9 @@ class OwlVitExtractor:
     def _queries(self) -> Tensor:
         """[names, 512]."""
         prompts = [f"a photo of a {name}" for name in self._names]
-        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(self._device)
+        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(
+            self._device
+        )
         encoder = self._model.owlvit
         return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
 

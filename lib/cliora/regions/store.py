@@ -27,7 +27,9 @@ class Regions(NamedTuple):
     labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
 
 
-def write_store(path: Path, images: Sequence[str], regions: Iterable[Regions], count: int, extractor: str) -> None:
+def write_store(
+    path: Path, images: Sequence[str], regions: Iterable[Regions], count: int, extractor: str
+) -> None:
     """Stream the first `count` of each image's `regions` into a new store."""
     names: dict[str, int] = {}
     with atomic(path) as temporary, h5py.File(temporary, "w") as file:

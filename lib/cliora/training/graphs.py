@@ -22,7 +22,13 @@ class _Passes(nn.Module):
 
     def forward(self, leaves: Tensor, context: Tensor | None = None, mask: Tensor | None = None) -> tuple:
         cells = self.passes(leaves, context, mask)
-        return cells.inside_vector, cells.inside_score, cells.outside_vector, cells.outside_score
+        return (
+            cells.inside_vector,
+            cells.inside_score,
+            cells.outside_vector,
+            cells.outside_score,
+            *cells.split_scores,
+        )
 
 
 class GraphedPasses:
@@ -44,5 +50,5 @@ class GraphedPasses:
             self.graphs[shapes] = torch.cuda.make_graphed_callables(_Passes(self.model), samples)
         if shapes not in self.graphs:
             return self.model.passes(leaves, context, mask)
-        inside_vector, inside_score, outside_vector, outside_score = self.graphs[shapes](*inputs)
-        return Cells(inside_vector, inside_score, [], outside_vector, outside_score)
+        inside_vector, inside_score, outside_vector, outside_score, *splits = self.graphs[shapes](*inputs)
+        return Cells(inside_vector, inside_score, splits, outside_vector, outside_score)

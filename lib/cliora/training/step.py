@@ -1,5 +1,8 @@
 """One optimisation step, on whatever devices there are. The trainer and the benchmark both take it."""
 
+import ctypes
+import platform
+
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -12,6 +15,14 @@ from cliora.training.graphs import GraphedPasses
 _MAX_GRADIENT_NORM = 5.0
 
 
+def _keep_freed_memory() -> None:
+    """Have glibc keep what a step frees for the next step. Faulting it back in takes a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 25)
+
+
 class Stepper:
     """Adam with gradient clipping, around a model that is already on its device."""
 
@@ -19,6 +30,8 @@ class Stepper:
         self.model, self.bf16 = model, bf16
         self.device = next(model.parameters()).device
         check_options(self.device, world_size(), bf16, cuda_graphs)
+        if self.device.type == "cpu":
+            _keep_freed_memory()
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimiser = torch.optim.Adam(self.parameters, rate, fused=True)
         self.passes = GraphedPasses(model) if cuda_graphs else None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors, write_scenes
-from cliora.corpus.vectors import source_files
+from cliora.corpus.vectors import context_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
 from cliora.regions import BlobExtractor, OwlVitExtractor, RegionStore, extract_regions, import_maf
@@ -21,6 +21,7 @@ from cliora.training.step import check_options
 from cliora.workbook.artefacts import code_fingerprint, ensure
 from cliora.workbook.settings import Settings
 
+_OWN_VECTORS = ("random", "contexts")
 _SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # training, and each held out
 
 
@@ -32,8 +33,12 @@ class Inputs:
         self.device = pick_device(settings.device)
         check_options(self.device, settings.processes, settings.bf16, settings.cuda_graphs)
         if self.device.type == "cuda" and settings.processes > torch.cuda.device_count():
-            raise InputError(f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs")
-        self._vector_files = [] if settings.word_vectors == "random" else source_files(settings.word_vectors)
+            raise InputError(
+                f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs"
+            )
+        self._vector_files = (
+            [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
+        )
         folder = self._scenes() if settings.data is None else Path(settings.data)
         self.corpus: Corpus = load_corpus(folder, keep_punctuation=settings.keep_punctuation)
         for split in ("train", "val"):
@@ -72,11 +77,16 @@ class Inputs:
             return None
 
         def make(path: Path) -> None:
-            table = word_vectors(words, source)
+            if source == "contexts":
+                table = context_vectors(self.examples("train").tokens, len(words))
+            else:
+                table = word_vectors(words, source)
             with atomic(path) as temporary, temporary.open("wb") as file:
                 np.save(file, table)
 
-        return torch.from_numpy(np.load(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
+        return torch.from_numpy(
+            np.load(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make))
+        )
 
     @cached_property
     def regions(self) -> RegionStore:
@@ -110,12 +120,15 @@ class Inputs:
     @cached_property
     def words_key(self) -> str:
         source = [file_fingerprint(file) for file in self._vector_files] or self.settings.word_vectors
-        return fingerprint(self.vocabulary.words, source, code_fingerprint("corpus/vectors.py"))
+        text = self.text_key if source == "contexts" else None
+        return fingerprint(self.vocabulary.words, source, text, code_fingerprint("corpus/vectors.py"))
 
     @cached_property
     def text_key(self) -> str:
         """Names all that training reads of the corpus."""
-        return fingerprint([[(c.tokens, c.image) for c in self.captions(split)] for split in ("train", "val")])
+        return fingerprint(
+            [[(c.tokens, c.image) for c in self.captions(split)] for split in ("train", "val")]
+        )
 
     @cached_property
     def corpus_key(self) -> str:

@@ -19,6 +19,7 @@ from cliora.training import Examples, Schedule, predict, train
 from cliora.training.distributed import rank, world_size
 from cliora.workbook.artefacts import code_fingerprint, ensure
 from cliora.workbook.inputs import Inputs
+from cliora.workbook.settings import CHOICES
 from cliora.workbook.systems import RECIPES
 
 _TRAINING_CODE = ("chart/*.py", "models/*.py", "training/*.py")
@@ -35,11 +36,14 @@ class Run:
         self.parent = None if name == "diora" else Run(inputs, "diora", seed)
         self.uses_regions = self.recipe.system == "cliora"
         settings, vectors = inputs.settings, inputs.word_vectors
+        choices = {
+            key: getattr(settings, key) for key in CHOICES if self.uses_regions or key != "region_prior"
+        }
         self.config = ModelConfig(
             vocabulary_size=len(inputs.vocabulary),
             word_dim=settings.dim if vectors is None else vectors.shape[1],
             dim=settings.dim,
-            formulation=replace(FORMULATIONS[settings.formulation], composition=settings.composition),
+            formulation=replace(FORMULATIONS[settings.formulation], **choices),
             train_words=vectors is None,
             feature_dim=inputs.regions.feature_dim if self.uses_regions else 0,
             **self.recipe.switches,
@@ -105,8 +109,16 @@ class Run:
             cuda_graphs=inputs.settings.cuda_graphs,
         )
         if rank() == 0:
-            machine = {"device": inputs.device.type, "threads": torch.get_num_threads(), "processes": world_size()}
-            versions = {"cliora": __version__, "torch": torch.__version__, "python": platform.python_version()}
+            machine = {
+                "device": inputs.device.type,
+                "threads": torch.get_num_threads(),
+                "processes": world_size(),
+            }
+            versions = {
+                "cliora": __version__,
+                "torch": torch.__version__,
+                "python": platform.python_version(),
+            }
             record = self.dependencies | {
                 "protocol": protocol(inputs.settings.keep_punctuation),
                 "environment": machine | versions,
@@ -121,7 +133,9 @@ class Run:
 
         def make(path: Path) -> None:
             model = load_checkpoint(self.model_path).model.to(inputs.device)
-            scores = {split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out}
+            scores = {
+                split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out
+            }
             write_text(path, json.dumps(scores))
 
         key = fingerprint(inputs.corpus_key, code_fingerprint("evaluation/metrics.py", "boxes.py"))

@@ -54,7 +54,9 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     folder = settings.out_folder / "notebooks"
     with claim(folder, wait=False) as ours:
         if not ours:
-            raise ClioraError(f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out")
+            raise ClioraError(
+                f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out"
+            )
         study = Study(settings)  # so that bad input is refused before any notebook starts
         has_images, _ = study.has_images, study.example
         del study
@@ -93,7 +95,11 @@ def _execute(path: Path, output: Path, parameters: dict[str, Any]) -> None:
             stderr_file=sys.stderr,
         )
     except papermill.PapermillExecutionError as error:
-        cause = error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
+        cause = (
+            error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
+        )
         raise ClioraError(f"{cause}\n(in cell {error.exec_count} of {output})") from error
     except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
-        raise ClioraError(f"{path.name}: {error}. Finished epochs are kept; run the command again.") from error
+        raise ClioraError(
+            f"{path.name}: {error}. Finished epochs are kept; run the command again."
+        ) from error

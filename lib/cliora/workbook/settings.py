@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -26,17 +26,16 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "seeds": (0, 1, 2, 3),
     },
 }
-# The built-in corpus has a small vocabulary and needs no download.
-_BUILT_IN: dict[str, dict[str, Any]] = {
-    "quick": {},
-    "laptop": {"dim": 48, "diora_epochs": 5, "cliora_epochs": 3, "diora_rate": 3e-3, "cliora_rate": 2e-3},
-    "paper": {},
-}
+# The built-in corpus has a small vocabulary, and needs no download.
+_BUILT_IN_LAPTOP = {"dim": 64, "diora_epochs": 3, "diora_rate": 5e-3, "max_length": 14, "cliora_rate": 1e-3}
+# On its small grammar a random W decides the tree for good, and its things are not the large regions.
+_BUILT_IN_CHOICES = {"score_init": 0.0, "region_prior": 0.0}
+CHOICES = ("composition", "score_init", "region_prior")  # settings that override the formulation's
 # The settings that change a result, from the one that changes all results to those that change CLIORA's only.
 _OF_TREES = ("keep_punctuation",)
 _OF_DIORA = (
     *_OF_TREES,
-    *("formulation", "composition", "word_vectors", "vocabulary_size", "train_captions", "dim"),
+    *("formulation", "composition", "score_init", "word_vectors", "vocabulary_size", "train_captions", "dim"),
     *("diora_epochs", "diora_rate", "batch_size", "max_length", "negatives", "bf16"),
 )
 _OF_CONTINUED = (*_OF_DIORA, "cliora_epochs", "cliora_rate")
@@ -65,6 +64,7 @@ def _as_text(value: object) -> object:
 Count = Annotated[int, BeforeValidator(_no_bool), Field(gt=0)]
 Index = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, lt=2**32)]
 Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
+Weight = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 
 
@@ -90,11 +90,13 @@ class Settings(BaseModel):
 
     formulation: Literal["default", "released", "printed"] = "default"
     composition: Literal["pooled", "per_split"]
+    score_init: Weight
+    region_prior: Weight
     dim: Count
     diora_epochs: Count
     cliora_epochs: Count
     diora_rate: Rate = 2e-3
-    cliora_rate: Rate = 1e-3
+    cliora_rate: Rate = 5e-4
     batch_size: Annotated[Count, Field(gt=1)] = 32
     max_length: Count
     negatives: Count = 100
@@ -111,13 +113,16 @@ class Settings(BaseModel):
             if name not in Settings.model_fields:
                 raise unknown_name("parameter", name, Settings.model_fields)
         given = {name: value for name, value in given.items() if value is not None and value != "None"}
-        preset, built_in = str(given.get("preset", "laptop")), "data" not in given
-        values = _PRESETS.get(preset, _PRESETS["laptop"])
-        if built_in:
-            values = values | _BUILT_IN.get(preset, {}) | {"word_vectors": "random"}
-        formulation = FORMULATIONS.get(str(given.get("formulation")), FORMULATIONS["default"])
+        preset, name = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
+        formulation = FORMULATIONS.get(name, FORMULATIONS["default"])  # a wrong name is refused below
+        values = _PRESETS.get(preset, _PRESETS["laptop"]) | {
+            key: getattr(formulation, key) for key in CHOICES
+        }
+        if "data" not in given:
+            values |= {"word_vectors": "contexts"} | (_BUILT_IN_LAPTOP if preset == "laptop" else {})
+            values |= _BUILT_IN_CHOICES if name == "default" else {}
         try:
-            super().__init__(**values | {"composition": formulation.composition} | given)
+            super().__init__(**values | given)
         except ValidationError as error:
             problem = error.errors()[0]
             name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
@@ -128,7 +133,9 @@ class Settings(BaseModel):
         if len(set(self.seeds)) < len(self.seeds):
             raise InputError(f"parameter seeds = {given['seeds']!r}: a seed is repeated")
         if self.jobs > 1 and self.uses_torchrun:
-            raise InputError("use either jobs (several runs at once) or processes (one run on several devices)")
+            raise InputError(
+                "use either jobs (several runs at once) or processes (one run on several devices)"
+            )
 
     @property
     def uses_torchrun(self) -> bool:
@@ -153,14 +160,11 @@ class Settings(BaseModel):
             **dict.fromkeys(("largest_box", "best_region"), _OF_REGIONS),
             "diora": _OF_DIORA,
             "continued": _OF_CONTINUED,
-        }.get(name, _OF_CONTINUED + _OF_REGIONS)
-        usual = Settings(data=self.data, preset=self.preset).model_dump()
-        usual["composition"] = FORMULATIONS[self.formulation].composition
+        }.get(name, (*_OF_CONTINUED, *_OF_REGIONS, "region_prior"))
+        usual = Settings(data=self.data, preset=self.preset, formulation=self.formulation).model_dump()
+        usual["formulation"] = "default"
         parts = [_part(field, value) for field in fields if (value := getattr(self, field)) != usual[field]]
         return "+".join([*parts, name] if name in ABLATIONS else parts) or "default"
-
-    def replace(self, **changes: Any) -> Self:
-        return type(self)(**self.model_dump() | changes)
 
 
 def _part(field: str, value: Any) -> str:

@@ -52,7 +52,9 @@ class Study:
         """The validation caption that the parameter `example` numbers."""
         captions, index = self.corpus.splits["val"], self.settings.example
         if index >= len(captions):
-            raise InputError(f"parameter example = {index}: the validation split has {len(captions)} captions")
+            raise InputError(
+                f"parameter example = {index}: the validation split has {len(captions)} captions"
+            )
         return captions[index]
 
     def examples(self, split: str, *, regions: bool = False) -> Examples:
@@ -61,16 +63,24 @@ class Study:
 
     def train(self, *names: str) -> pd.DataFrame:
         """Train and score ``diora``, ``cliora`` or ablations for every seed. Returns their result rows."""
-        runs = [Run(self._inputs, name, seed) for seed in self.settings.seeds for name in dict.fromkeys(names)]
+        runs = [
+            Run(self._inputs, name, seed) for seed in self.settings.seeds for name in dict.fromkeys(names)
+        ]
         self._complete(runs)
         if not runs:
             return pd.DataFrame(columns=["corpus", "system", "variant", "split", "seed", "metric", "value"])
         results = read_results(self.settings.out_folder)
         wanted = {self._identity(run) for run in runs}
-        return results[[key in wanted for key in zip(results.system, results.variant, results.seed, strict=True)]]
+        return results[
+            [key in wanted for key in zip(results.system, results.variant, results.seed, strict=True)]
+        ]
+
+    def is_trained(self, name: str, seed: int | None = None) -> bool:
+        """Whether `model` and `parses` would find their model without training it."""
+        return self._run(name, seed).model_path.exists()
 
     def model(self, name: str, seed: int | None = None) -> Cliora:
-        """A trained model, on the CPU. The seed defaults to the first of `seeds`."""
+        """A model on the CPU, trained first if need be. The seed defaults to the first of `seeds`."""
         return load_checkpoint(self._trained(name, seed).model_path).model
 
     def parses(self, name: str, split: str = "val", seed: int | None = None) -> list[Parse]:
@@ -83,7 +93,7 @@ class Study:
         rows: dict[str, list[tuple]] = {"results": [], "bounds": [], "constituents": []}
         name = self.corpus.name
         for keep in (False, True):
-            settings = self.settings.replace(keep_punctuation=keep)
+            settings = self.settings.model_copy(update={"keep_punctuation": keep})
             same = keep == self.settings.keep_punctuation
             corpus = self.corpus if same else load_corpus(self.corpus.folder, keep_punctuation=keep)
             variant = settings.variant("right")
@@ -111,14 +121,20 @@ class Study:
         for split in self._inputs.held_out:
             captions = self.corpus.splits[split]
             best = {k: v for k, v in ceilings(captions, self.regions).items() if k == "grounding_accuracy"}
-            for system, scores in (("largest_box", largest_box(captions, self.regions)), ("best_region", best)):
+            for system, scores in (
+                ("largest_box", largest_box(captions, self.regions)),
+                ("best_region", best),
+            ):
                 rows += _rows((self.corpus.name, system, variant, split), scores)
         self._record({"bounds": rows})
         bounds = read_results(self.settings.out_folder, "bounds")
         return bounds[(bounds.metric == "grounding_accuracy") & (bounds.variant == variant)]
 
+    def _run(self, name: str, seed: int | None) -> Run:
+        return Run(self._inputs, name, self.settings.seeds[0] if seed is None else seed)
+
     def _trained(self, name: str, seed: int | None) -> Run:
-        run = Run(self._inputs, name, self.settings.seeds[0] if seed is None else seed)
+        run = self._run(name, seed)
         self._complete([run])
         return run
 
@@ -147,7 +163,11 @@ class Study:
         return run.recipe.system, self.settings.variant(run.name), run.seed
 
     def _record(self, rows: Mapping[str, Sequence[tuple]], runs: dict[str, Any] | None = None) -> None:
-        study = {"corpus": self.corpus.name, "fingerprint": self._inputs.corpus_key, "preset": self.settings.preset}
+        study = {
+            "corpus": self.corpus.name,
+            "fingerprint": self._inputs.corpus_key,
+            "preset": self.settings.preset,
+        }
         record(self.settings.out_folder, study, rows, runs)
 
 

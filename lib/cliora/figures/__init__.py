@@ -1,0 +1,37 @@
+"""Tables and figures. Those of a `Report` are drawn from results files alone."""
+
+from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
+from cliora.figures.pictures import draw_boxes, gallery
+from cliora.figures.plots import (
+    plot_ablations,
+    plot_constituents,
+    plot_curves,
+    plot_punctuation,
+    plot_recall_by_label,
+    plot_recall_by_length,
+)
+from cliora.figures.report import Report
+from cliora.figures.style import save_figure, use_style
+from cliora.figures.tables import Table, paper_tables
+from cliora.figures.trees import case_study, draw_tree
+
+__all__ = [
+    "Report",
+    "Table",
+    "case_study",
+    "chart_stepper",
+    "draw_boxes",
+    "draw_chart",
+    "draw_step",
+    "draw_tree",
+    "gallery",
+    "paper_tables",
+    "plot_ablations",
+    "plot_constituents",
+    "plot_curves",
+    "plot_punctuation",
+    "plot_recall_by_label",
+    "plot_recall_by_length",
+    "save_figure",
+    "use_style",
+]

@@ -1,0 +1,84 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from cliora.corpus import write_scenes
+from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
+from cliora.regions import Regions, RegionStore
+from cliora.regions.store import write_store
+from cliora.training import Examples
+
+matplotlib.use("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CLIORA_TEST_DATA"):
+        pytest.skip("set CLIORA_TEST_DATA to the folder with flickr/ and mscoco-text/")
+    return Path(os.environ["CLIORA_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    return Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    """A tiny corpus in the Entities layout, for a test to spoil."""
+    write_scenes(tmp_path / "tiny", train=12, held_out=3)
+    return tmp_path / "tiny"
+
+
+@pytest.fixture
+def make_model():
+    """A small CLIORA whose image side is not zero, so that every path carries signal."""
+
+    def make(formulation="default", composition=None, **switches):
+        form = replace(FORMULATIONS[formulation], attention_dropout=0.0, initialisation="fan_in")
+        form = replace(form, composition=composition or form.composition)
+        sizes = {"vocabulary_size": 20, "word_dim": 6, "dim": 8, "feature_dim": 5}
+        model = Cliora(ModelConfig(formulation=form, **sizes | switches))
+        for parameter in model.parameters():
+            if not parameter.any():
+                torch.nn.init.normal_(parameter, std=0.5)
+        return model
+
+    return make
+
+
+@pytest.fixture
+def make_batch():
+    def make(size=3, n=5, regions=4):
+        corner = torch.rand(size, regions, 2) * 50
+        boxes = torch.cat([corner, corner + 1 + torch.rand(size, regions, 2) * 50], -1)
+        return Batch(torch.randint(20, (size, n)), torch.arange(7), torch.randn(size, regions, 5), boxes)
+
+    return make
+
+
+@pytest.fixture
+def examples(tmp_path):
+    """Forty captions of one to six words, on ten images with two to four regions."""
+    rng = np.random.default_rng(0)
+    images = [f"image{number}" for number in range(10)]
+    found = [
+        Regions(np.sort(rng.uniform(0, 99, (m, 4))), rng.normal(size=(m, 5)).astype(np.float32))
+        for m in rng.integers(2, 5, 10)
+    ]
+    write_store(tmp_path / "store.h5", images, found, 4, "test")
+    tokens = [rng.integers(20, size=n).tolist() for n in rng.integers(1, 7, 40)]
+    return Examples(tokens, images * 4, RegionStore(tmp_path / "store.h5"))
