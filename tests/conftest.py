@@ -1,4 +1,9 @@
+import json
 import os
+import socket
+import subprocess
+import sys
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +13,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from cliora.cli import main
 from cliora.corpus import write_scenes
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.regions import Regions, RegionStore
@@ -79,6 +85,52 @@ def examples(tmp_path):
         Regions(np.sort(rng.uniform(0, 99, (m, 4))), rng.normal(size=(m, 5)).astype(np.float32))
         for m in rng.integers(2, 5, 10)
     ]
-    write_store(tmp_path / "store.h5", images, found, 4, "test")
+    write_store(tmp_path / "store.h5", zip(images, found, strict=True), 10, 4, "test")
     tokens = [rng.integers(20, size=n).tolist() for n in rng.integers(1, 7, 40)]
     return Examples(tokens, images * 4, RegionStore(tmp_path / "store.h5"))
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    """Options that keep torchrun, and gloo under it, on the loopback interface."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"--master-addr=127.0.0.1 --master-port={probe.getsockname()[1]}"
+
+
+@pytest.fixture
+def cliora(capsys):
+    """Runs the command in this process. Returns its JSON lines, or with `fails` its standard error."""
+
+    def run(*arguments, fails=False, raw=False):
+        status = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert status == int(fails), err
+        return err if fails else out if raw else [json.loads(line) for line in out.splitlines()]
+
+    return run
+
+
+@pytest.fixture
+def run_python():
+    def run(code, *arguments, env=None):
+        command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+        environment = os.environ | (env or {})
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, check=False)
+
+    return run
+
+
+@pytest.fixture
+def small_features():
+    """Gives a corpus features of its own, so that no detector is needed."""
+
+    def write(folder, seed=0):
+        (folder / "det_feats").mkdir()
+        rng = np.random.default_rng(seed)
+        for image in sorted((folder / "images").iterdir()):
+            rows = np.hstack([rng.normal(size=(3, 10)), np.sort(rng.uniform(0, 128, (3, 4)))])
+            np.save(folder / "det_feats" / f"{image.stem}.npy", rows)
+
+    return write

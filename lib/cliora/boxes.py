@@ -13,9 +13,7 @@ def area(boxes: ArrayLike) -> np.ndarray:
 def iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     """Intersection over union of boxes […, 4], broadcast against each other."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    shared = area(
-        np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1)
-    )
+    shared = area(np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1))
     return shared / np.maximum(area(a) + area(b) - shared, 1e-12)
 
 
@@ -23,3 +21,13 @@ def merge(boxes: ArrayLike) -> np.ndarray:
     """The rectangle [4] that encloses `boxes` [m, 4]."""
     corners = np.asarray(boxes, np.float64)
     return np.concatenate([corners[:, :2].min(0), corners[:, 2:].max(0)])
+
+
+def suppress(boxes: np.ndarray, scores: np.ndarray, count: int, max_overlap: float = 0.6) -> list[int]:
+    """Greedy non-maximum suppression: the indices of up to `count` of `boxes` [P, 4], best first."""
+    overlaps = iou(boxes[:, None], boxes[None]) > max_overlap
+    kept: list[int] = []
+    for index in np.argsort(-scores, kind="stable").tolist():
+        if len(kept) < count and not overlaps[index, kept].any():
+            kept.append(index)
+    return kept

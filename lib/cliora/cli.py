@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,7 @@ from cliora.progress import show_progress
 def _run(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import run_notebooks
 
-    flags = [
-        (name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None
-    ]
+    flags = [(name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None]
     parameters: dict[str, str] = {}
     for name, value in (*flags, *args.parameter):
         if parameters.setdefault(name, value) != value:
@@ -33,7 +32,10 @@ def _run(args: argparse.Namespace) -> dict[str, Any]:
 def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.corpus import load_corpus
 
-    return load_corpus(args.path).summary()
+    corpus = load_corpus(args.path)
+    if corpus.skipped:
+        print(f"skipped {len(corpus.skipped)}; the first is {corpus.skipped[0]}", file=sys.stderr)
+    return corpus.summary()
 
 
 def _score(args: argparse.Namespace) -> dict[str, Any]:
@@ -55,6 +57,21 @@ def _score(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def _parse(args: argparse.Namespace) -> None:
+    from cliora.evaluation.predictions import format_prediction
+    from cliora.workbook.parsing import ParseRequest, parse_captions
+
+    request = ParseRequest(**{field.name: getattr(args, field.name) for field in fields(ParseRequest)})
+    for caption, parse in parse_captions(request):
+        print(format_prediction(caption, parse, args.format))
+
+
+def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
+    from cliora.workbook.runner import copy_notebooks
+
+    return {"notebooks": list(map(str, copy_notebooks(args.folder)))}
+
+
 def _bench(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.benchmark.step import benchmark_step
 
@@ -74,9 +91,7 @@ def _count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False
-    )
+    parser = argparse.ArgumentParser(prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -86,13 +101,9 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     run = command("run", _run, "run notebooks through papermill")
-    run.add_argument(
-        "notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)"
-    )
-    run.add_argument("--data", metavar="DIR", help="a corpus (default: the built-in scenes)")
-    run.add_argument(
-        "--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)"
-    )
+    run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)")
+    run.add_argument("--data", metavar="DIR", help="a corpus folder or a caption file (default: the built-in scenes)")
+    run.add_argument("--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)")
     run.add_argument("--out", metavar="DIR", help="the results folder (default: runs/<corpus>)")
     run.add_argument(
         "-p",
@@ -115,13 +126,27 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--keep-punctuation", action="store_true")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 
+    parse = command("parse", _parse, "print each caption's tree and, with images, its boxes")
+    parse.add_argument("captions", type=Path, metavar="CAPTIONS", help="a caption file or a corpus folder")
+    parse.add_argument("--model", type=Path, metavar="FILE", help="a trained model, ours or the release's")
+    seeing = parse.add_mutually_exclusive_group()
+    seeing.add_argument("--images", type=Path, metavar="DIR", help="the photographs that the captions name")
+    seeing.add_argument("--regions", type=Path, metavar="PATH", help="a region store, or a folder of features")
+    parse.add_argument("--split", help="parse only this split of a corpus")
+    parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
+    parse.add_argument("--device", default="auto", metavar="DEV")
+    parse.add_argument("--detector-weights", type=Path, metavar="FILE", help="for a Faster R-CNN model")
+    parse.add_argument("--vocabulary", type=Path, metavar="FILE", help="for a checkpoint of the release")
+    parse.add_argument("--word-vectors", type=Path, metavar="FILE", help="for a checkpoint of the release")
+
+    notebooks = command("notebooks", _notebooks, "copy the notebooks into a folder, for editing")
+    notebooks.add_argument("folder", type=Path, metavar="DIR")
+
     bench = command("bench", _bench, "time a whole CLIORA training step, for each composition")
     bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
     bench.add_argument("--batch", type=_count, default=32, metavar="B", help="captions a step (default: 32)")
     bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
-    bench.add_argument(
-        "--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>"
-    )
+    bench.add_argument("--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>")
     bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
     bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
     bench.add_argument("--bf16", action="store_true", help="on CUDA")
@@ -134,7 +159,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     show_progress()
     try:
-        print(json.dumps(args.action(args)))
+        if (result := args.action(args)) is not None:
+            print(json.dumps(result))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        sys.stdout = None
+        return 141
+    except MemoryError:
+        print("error: out of memory", file=sys.stderr)
+        return 1
     except (ClioraError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

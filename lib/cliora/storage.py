@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old one whole, and naming artefacts by what they depend on."""
 
+import glob
 import hashlib
 import json
 import os
@@ -27,6 +28,12 @@ def atomic(path: Path) -> Iterator[Path]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise ClioraError(f"cannot write {path}: {cause}. Any earlier version of it is intact.") from error
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers of `path` left half-written. Call it only when no other writer can be alive."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+        leftover.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -15,9 +15,7 @@ def transcription(chart, leaves, fuse):
     """Eq. 2 to 5 for one caption, a cell at a time."""
 
     def mix(pairs):
-        vectors = torch.stack(
-            [chart.layer2(relu(chart.layer1(torch.cat([a, b])))) for (a, _), (b, _) in pairs]
-        )
+        vectors = torch.stack([chart.layer2(relu(chart.layer1(torch.cat([a, b])))) for (a, _), (b, _) in pairs])
         vectors = relu(vectors) if chart.composition == "per_split" else vectors
         scores = torch.stack([a @ chart.bilinear @ b + s + t for (a, s), (b, t) in pairs])
         return normalize(scores.softmax(0) @ vectors, dim=0, eps=1e-8), scores.softmax(0) @ scores
@@ -35,9 +33,7 @@ def transcription(chart, leaves, fuse):
             pairs += [(inside[j, k], outside[i, k]) for k in range(j + 1, n + 1)]
             outside[i, j] = mix(pairs if chart.sibling_first else [pair[::-1] for pair in pairs])
     return [
-        torch.stack([cells[span][part] for span in cell_spans(n)])
-        for cells in (inside, outside)
-        for part in (0, 1)
+        torch.stack([cells[span][part] for span in cell_spans(n)]) for cells in (inside, outside) for part in (0, 1)
     ]
 
 
@@ -63,9 +59,7 @@ def test_chart_equals_the_equations(backend, composition, sibling_first, n):
         return normalize(h + 0.3 * h.roll(1, -1), dim=-1)
 
     fast = outputs(chart(leaves, fuse))
-    slow = [
-        torch.stack(parts) for parts in zip(*(transcription(chart, x, fuse) for x in leaves), strict=True)
-    ]
+    slow = [torch.stack(parts) for parts in zip(*(transcription(chart, x, fuse) for x in leaves), strict=True)]
     torch.testing.assert_close(fast, slow)
     inputs = [leaves, *chart.parameters()]
     torch.testing.assert_close(gradients(fast, inputs), gradients(slow, inputs))
@@ -131,9 +125,7 @@ def all_trees(values, i, j):
 
 def random_scores(n, seed):
     generator = torch.Generator().manual_seed(seed)
-    return [
-        torch.randn(2, n - w + 1, w - 1, generator=generator, dtype=torch.float64) for w in range(2, n + 1)
-    ]
+    return [torch.randn(2, n - w + 1, w - 1, generator=generator, dtype=torch.float64) for w in range(2, n + 1)]
 
 
 @given(st.integers(1, 8), st.integers(0, 999))

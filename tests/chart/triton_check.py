@@ -14,9 +14,7 @@ def compare(device):
         # Ten words give nine splits, one more than a byte of the ReLU's bits.
         shapes = [(1, 10), (2, 4)] if composition == "per_split" else [(2, 5)]
         for shape in shapes:
-            leaves = torch.nn.functional.normalize(
-                torch.randn(*shape, 12, device=device), dim=-1
-            ).requires_grad_()
+            leaves = torch.nn.functional.normalize(torch.randn(*shape, 12, device=device), dim=-1).requires_grad_()
             found = {}
             for chart.backend in ("torch", "triton"):
                 cells = chart(leaves)
@@ -40,9 +38,7 @@ def compile_for_a_gpu():
             types |= {"first": "*i64", "second": "*i64", "active": "*u8"}
             types |= dict.fromkeys(("table", "products", "masked", "out"), stored)
             signature = {argument: types.get(argument, "*fp32") for argument in kernel.arg_names}
-            assert triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", 90, 32)).asm[
-                "cubin"
-            ]
+            assert triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", 90, 32)).asm["cubin"]
 
 
 if __name__ == "__main__":

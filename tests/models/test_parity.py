@@ -61,9 +61,7 @@ def test_parity_of_losses_and_gradients(case):
     for name, loss in losses.parts.items():
         close(loss, data[f"loss_{name}"])
     losses.total.backward()
-    grads = {
-        f"grad/{RELEASED_KEYS[name]}": p.grad for name, p in model.named_parameters() if p.grad is not None
-    }
+    grads = {f"grad/{RELEASED_KEYS[name]}": p.grad for name, p in model.named_parameters() if p.grad is not None}
     assert set(grads) == {key for key in data if key.startswith("grad/")}
     for key, grad in grads.items():
         close(grad, data[key])

@@ -18,9 +18,7 @@ def benchmark_corpus(data: str, dim: int, device: str) -> dict[str, Any]:
         inputs = Inputs(Settings(data=data, out=folder, device=device, train_captions=_TRAINING_CAPTIONS))
         regions = inputs.has_images
         features = inputs.regions.feature_dim if regions else 0
-        config = ModelConfig(
-            vocabulary_size=len(inputs.vocabulary), word_dim=384, dim=dim, feature_dim=features
-        )
+        config = ModelConfig(vocabulary_size=len(inputs.vocabulary), word_dim=384, dim=dim, feature_dim=features)
         model = Cliora(config).to(inputs.device)
         predict(model, inputs.examples("val"))  # warm-up
         text = inputs.examples(inputs.held_out[-1])

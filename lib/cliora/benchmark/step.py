@@ -58,9 +58,7 @@ def benchmark_step(
         command = [sys.executable, "-m", __name__, json.dumps(setup | {"composition": composition})]
         child = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         if child.returncode:
-            raise ClioraError(
-                f"the {composition} step ended with status {child.returncode}; is memory short?"
-            )
+            raise ClioraError(f"the {composition} step ended with status {child.returncode}; is memory short?")
         measured[composition] = json.loads(child.stdout)
     # The textbook chart's matrix products, forward and backward, at this machine's speed.
     flops = statistics.median(rate for figures in measured.values() for rate in figures["flops"])

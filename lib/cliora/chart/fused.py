@@ -191,7 +191,5 @@ class _Mix(torch.autograd.Function):
                 kernels.expand_backward(table, first[part], second[part], p[part], buffer, d_table, d_p[part])
                 d_weight += masked.view(-1, dim).T @ buffer.view(-1, dim)
             d_bias = d_biases.sum(0)
-        kernels.weigh_backward(
-            table, first, second, split_scores, p, score, d_splits, d_p, d_score, d_table, d_scores
-        )
+        kernels.weigh_backward(table, first, second, split_scores, p, score, d_splits, d_p, d_score, d_table, d_scores)
         return d_table, d_scores, None, None, None, d_weight, d_bias

@@ -135,9 +135,7 @@ def pool_backward(
     for b in prange(table.shape[1]):
         for c in range(cells):
             for k in range(splits):
-                d_p[c, b, k] += _pass_back(
-                    table, first[c, k], second[c, k], b, p[c, b, k], d_vector[c, b], d_table
-                )
+                d_p[c, b, k] += _pass_back(table, first[c, k], second[c, k], b, p[c, b, k], d_vector[c, b], d_table)
 
 
 @_kernel
@@ -190,9 +188,7 @@ def collect(products: Array, bias: Array, p: Array, vector: Array, active: Array
 
 
 @_kernel
-def spread(
-    d_vector: Array, active: Array, bias: Array, p: Array, masked: Array, d_p: Array, d_biases: Array
-) -> None:
+def spread(d_vector: Array, active: Array, bias: Array, p: Array, masked: Array, d_p: Array, d_biases: Array) -> None:
     """`masked` [c, B, K, D] = `d_vector` where `active`. Adds the bias's terms to `d_p`, `d_biases` [B, D]."""
     zero = p.dtype.type(0)
     cells, batch, splits, dim = masked.shape

@@ -28,9 +28,7 @@ def _load(vectors: tl.tensor, index: tl.tensor, dim: tl.tensor, BLOCK: tl.conste
 
 
 @triton.jit
-def _store(
-    vectors: tl.tensor, index: tl.tensor, value: tl.tensor, dim: tl.tensor, BLOCK: tl.constexpr
-) -> None:
+def _store(vectors: tl.tensor, index: tl.tensor, value: tl.tensor, dim: tl.tensor, BLOCK: tl.constexpr) -> None:
     d = tl.arange(0, BLOCK)
     tl.store(vectors + index * dim + d, value.to(vectors.dtype.element_ty), mask=d < dim)
 
@@ -250,9 +248,7 @@ def expand_backward(
 
 def collect(products: Tensor, bias: Tensor, p: Tensor, vector: Tensor, active: Tensor) -> None:
     cells, batch, splits, dim = products.shape
-    _collect[(batch * cells,)](
-        products, bias, p, vector, active, splits, dim, BLOCK=triton.next_power_of_2(dim)
-    )
+    _collect[(batch * cells,)](products, bias, p, vector, active, splits, dim, BLOCK=triton.next_power_of_2(dim))
 
 
 def spread(
@@ -260,6 +256,4 @@ def spread(
 ) -> None:
     cells, batch, splits, dim = masked.shape
     block = triton.next_power_of_2(dim)
-    _spread[(batch * cells,)](
-        d_vector, active, bias, p, masked, d_p, d_biases, batch, splits, dim, BLOCK=block
-    )
+    _spread[(batch * cells,)](d_vector, active, bias, p, masked, d_p, d_biases, batch, splits, dim, BLOCK=block)

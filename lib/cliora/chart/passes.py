@@ -102,9 +102,7 @@ class Chart(nn.Module):
         self.bilinear = nn.Parameter(torch.randn(dim, dim))  # W
         self.root = nn.Parameter(torch.randn(dim))
 
-    def forward(
-        self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True
-    ) -> Cells:
+    def forward(self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True) -> Cells:
         """Run the passes over unit vectors `leaves` [B, n, D].
 
         `fuse` maps the inside vectors of one width, [B, c, D], to their fused form (Eq. 1).

@@ -6,8 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
+from cliora.corpus.pictures import Picture
 from cliora.corpus.text import check_length, normalise, read_lines
-from cliora.corpus.types import SPLITS, Caption, Phrase, Picture
+from cliora.corpus.types import SPLITS, Caption, Phrase
 from cliora.errors import InputError
 from cliora.storage import require
 from cliora.structure import Box
@@ -58,7 +59,7 @@ def _caption(line: str, image: str, boxes: dict[str, list[Box]], place: str) -> 
             if chain in boxes and len(tokens) > start:
                 phrases.append(Phrase((start, len(tokens)), tuple(boxes[chain])))
     check_length(tuple(tokens), place)
-    return Caption(tuple(tokens), image, phrases=tuple(phrases))
+    return Caption(tuple(tokens), image, phrases=tuple(phrases), place=place)
 
 
 def _read_boxes(path: Path) -> tuple[tuple[int, int], dict[str, list[Box]]]:

@@ -29,9 +29,7 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
             rng = Random(f"{seed}/{image}")
             things = sample_scene(rng)
             captions = [Describer(things, rng).caption() for _ in range(CAPTIONS_PER_SCENE)]
-            render(things, np.random.default_rng(rng.getrandbits(32))).save(
-                folder / "images" / f"{image}.png"
-            )
+            render(things, np.random.default_rng(rng.getrandbits(32))).save(folder / "images" / f"{image}.png")
             sentences = "".join(" ".join(_marked(caption, things)) + "\n" for caption in captions)
             (folder / "Sentences" / f"{image}.txt").write_text(sentences)
             (folder / "Annotations" / f"{image}.xml").write_text(_annotation(things))

@@ -14,7 +14,7 @@ MAX_TOKENS = 200  # the chart is cubic in this; the longest Flickr30k caption ha
 
 _ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 _CLITIC = r"n't|'(?:s|re|ve|ll|d|m)"
-_WHOLE = re.compile(rf"{_CLITIC}|'n'?|'em|'\d\ds|#\w+|[.-]\d+|(?:\w\.){{2,}}|(?:mrs?|ms|dr|st|mt|jr|vs)\.")
+_WHOLE = re.compile(rf"{_CLITIC}|<unk>|'n'?|'em|'\d\ds|#\w+|[.-]\d+|(?:\w\.){{2,}}|(?:mrs?|ms|dr|st|mt|jr|vs)\.")
 _EDGES = re.compile(r"([\W_]*)(.*?)([\W_]*)")
 _HOST = re.compile(rf"(.*\w)({_CLITIC})")
 
@@ -22,6 +22,8 @@ _HOST = re.compile(rf"(.*\w)({_CLITIC})")
 def read_text(path: Path) -> str:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, with composed accents and ``\\n`` line ends."""
     data = require(path).read_bytes()
+    if data.startswith(b"PK\3\4"):
+        raise InputError(f"{path}: is a zip archive or a spreadsheet; unpack it, or save it as CSV")
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
     if text is None or "\0" in text:
         raise InputError(f"{path}: not a text file in UTF-8, Windows-1252, or UTF-16 with a byte-order mark")
@@ -41,9 +43,12 @@ def is_punctuation(token: str) -> bool:
 
 
 def normalise(token: str) -> str:
-    """Lowercase, with straight apostrophes and without bracket escapes."""
-    token = token.lower().replace("’", "'")
-    return _ESCAPES.get(token, token)
+    """Lowercase, with composed accents and straight apostrophes, and without bracket escapes."""
+    token = unicodedata.normalize("NFC", token.lower()).replace("’", "'")
+    if "b-" in token:
+        for escape, bracket in _ESCAPES.items():
+            token = token.replace(escape, bracket)
+    return token
 
 
 def tokenise(line: str) -> tuple[str, ...]:
@@ -66,8 +71,6 @@ def tokenise(line: str) -> tuple[str, ...]:
 
 
 def check_length(tokens: tuple[str, ...], place: str) -> None:
-    """Refuse a caption without words, or one too long to chart."""
-    if all(map(is_punctuation, tokens)):
-        raise InputError(f"{place}: the caption has no words")
+    """Refuse a caption that is too long to chart."""
     if len(tokens) > MAX_TOKENS:
         raise InputError(f"{place}: the caption has {len(tokens)} tokens; the limit is {MAX_TOKENS}")

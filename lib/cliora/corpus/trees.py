@@ -10,6 +10,7 @@ from nltk import Tree
 from cliora.corpus.text import check_length, normalise, read_lines
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError
+from cliora.structure import Span
 
 MAX_DEPTH = 400
 _WRAPPERS = {"", "S1", "ROOT", "TOP"}
@@ -35,15 +36,13 @@ def numbered_trees(path: Path) -> list[tuple[int, Caption]]:
         try:
             tree = Tree.fromstring(source if labelled else source.replace("(", "(X "))
         except ValueError as error:
-            raise InputError(
-                f"{path}, line {number}: expected one bracketed tree and nothing else"
-            ) from error
+            raise InputError(f"{path}, line {number}: expected one bracketed tree and nothing else") from error
         while labelled and tree.label() in _WRAPPERS and len(tree) == 1 and isinstance(tree[0], Tree):
             tree = tree[0]
         tokens: list[str] = []
         constituents = tuple(_flatten(tree, tokens, labelled))
         check_length(tuple(tokens), f"{path}, line {number}")
-        trees.append((number, Caption(tuple(tokens), tree=constituents)))
+        trees.append((number, Caption(tuple(tokens), tree=constituents, place=f"{path}, line {number}")))
     return trees
 
 
@@ -83,6 +82,27 @@ def _flatten(node: Tree | str, tokens: list[str], labelled: bool) -> list[Consti
         return below
     label = re.split(r"(?<=.)[-=]", node.label())[0] if labelled else ""  # NP-SBJ is an NP
     return [Constituent((start, len(tokens)), label), *below]
+
+
+def checked_spans(pairs: object, n: int, place: str, *, inclusive: bool) -> list[Span]:
+    """Half-open spans from a file's `pairs`, which must lie within n tokens and must not cross."""
+    if not isinstance(pairs, list):
+        raise InputError(f"{place}: the spans must be a list of pairs")
+    spans = []
+    for pair in pairs:
+        numbers = isinstance(pair, list) and [type(x) for x in pair] == [int, int]
+        if not numbers or not 0 <= pair[0] < pair[1] + inclusive <= n:
+            kind = "an inclusive" if inclusive else "a half-open"
+            raise InputError(f"{place}: {pair!r:.40} is not {kind} span of {n} tokens")
+        spans.append((pair[0], pair[1] + inclusive))
+    ends: list[int] = []  # of the spans that are open at this one's start
+    for i, j in sorted(spans, key=lambda span: (span[0], -span[1])):
+        while ends and ends[-1] <= i:
+            ends.pop()
+        if ends and ends[-1] < j:
+            raise InputError(f"{place}: span {[i, j - inclusive]} crosses another, so they are not a tree")
+        ends.append(j)
+    return spans
 
 
 def attach_trees(captions: Sequence[Caption], path: Path, keep_punctuation: bool) -> list[Caption]:

@@ -6,11 +6,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from PIL import Image, ImageOps
-
+from cliora.corpus.pictures import Picture
 from cliora.corpus.text import is_punctuation
-from cliora.errors import InputError
-from cliora.storage import require
 from cliora.structure import Box, Span
 
 SPLITS = ("train", "val", "test")
@@ -36,40 +33,19 @@ class Caption:
     image: str | None = None
     tree: tuple[Constituent, ...] | None = None  # parents first; part-of-speech tags are not constituents
     phrases: tuple[Phrase, ...] = ()
+    place: str = field(default="", compare=False, repr=False)  # its file and line, for messages
 
     def without_punctuation(self) -> Self:
         """The same caption without its punctuation tokens, its spans moved to match."""
         keep = [not is_punctuation(token) for token in self.tokens]
         at = [0, *accumulate(keep)]  # each position, once punctuation is gone
-        tree = self.tree and tuple(
-            Constituent((at[i], at[j]), label) for (i, j), label in self.tree if at[i] < at[j]
-        )
+        tree = self.tree and tuple(Constituent((at[i], at[j]), label) for (i, j), label in self.tree if at[i] < at[j])
         return replace(
             self,
             tokens=tuple(token for token, kept in zip(self.tokens, keep, strict=True) if kept),
             tree=tree,
             phrases=tuple(Phrase((at[i], at[j]), boxes) for (i, j), boxes in self.phrases if at[i] < at[j]),
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """An image file. All its boxes are in a frame of `size`, even if the file has been resized since."""
-
-    path: Path
-    size: tuple[int, int] | None = None  # (width, height); None means the file's own
-
-    def open(self) -> Image.Image:
-        """The file's pixels: upright, RGB, with any transparency over white."""
-        try:
-            with Image.open(require(self.path)) as file:
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-                    image = image.point(lambda value: value / 257)
-                image = image.convert("RGBA")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"{self.path}: cannot be read as an image ({error})") from error
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
 
 
 @dataclass(frozen=True)
@@ -80,11 +56,29 @@ class Corpus:
     folder: Path
     splits: dict[str, list[Caption]]
     pictures: dict[str, Picture] = field(default_factory=dict)
+    layout: str = ""  # the kind of files that it was read from
+    skipped: tuple[str, ...] = ()  # what the files hold that is not here, each with its place and the reason
 
     def summary(self) -> dict[str, Any]:
-        """Counts of images, captions, boxed phrases and trees: in all, and under ``splits``."""
+        """Counts of images, captions, boxed phrases and trees, in all and under ``splits``, and what is amiss."""
         everything = (caption for captions in self.splits.values() for caption in captions)
-        return _count(everything) | {"splits": {name: _count(split) for name, split in self.splits.items()}}
+        return _count(everything) | {
+            "splits": {name: _count(split) for name, split in self.splits.items()},
+            "layout": self.layout,
+            "image_files": sum(picture.path.is_file() for picture in self.pictures.values()),
+            "skipped": list(self.skipped),
+        }
+
+    def without_missing_pictures(self) -> Self:
+        """The corpus less the captions whose image file is absent, which join `skipped`."""
+        missing = {image for image, picture in self.pictures.items() if not picture.path.is_file()}
+        gone = [caption for split in self.splits.values() for caption in split if caption.image in missing]
+        return replace(
+            self,
+            splits={name: [c for c in split if c.image not in missing] for name, split in self.splits.items()},
+            pictures={image: picture for image, picture in self.pictures.items() if image not in missing},
+            skipped=(*self.skipped, *(f"{c.place}: there is no image file {c.image!r}" for c in gone)),
+        )
 
 
 def _count(captions: Iterable[Caption]) -> dict[str, Any]:

@@ -8,16 +8,17 @@ import h5py
 import numpy as np
 from scipy import linalg, sparse
 
-from cliora.corpus.text import read_lines
+from cliora.corpus.text import normalise, read_lines
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.hub import pretrained
+from cliora.pickles import read_pickled_dict
 from cliora.progress import log
 from cliora.storage import require
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _TABLES = (".npy", ".h5", ".hdf5")
-_FILES = (".txt", ".vec", ".npz", ".bin", ".gz", ".zip", *_TABLES)
+_FILES = (".txt", ".vec", ".npz", ".pkl", ".bin", ".gz", ".zip", *_TABLES)
 Entries = Iterable[tuple[str, np.ndarray]]
 
 
@@ -36,23 +37,13 @@ def word_vectors(words: Sequence[str], source: str | Path = DEFAULT_MODEL) -> np
 
     Args:
         source: a Hugging Face model, by name or folder, whose input embeddings are averaged over each word's
-            pieces; a GloVe or word2vec text file; an ``.npz`` with ``words`` and ``vectors``; or a table
-            (``.npy``, or HDF5 with the dataset ``embedding``, as ELMo's token layer is exported) with its
-            words, one a line, in a ``.txt`` of the same name.
+            pieces; a GloVe or word2vec text file; a pickled dictionary; an ``.npz`` with ``words`` and
+            ``vectors``; or a table (``.npy``, or HDF5 with the dataset ``embedding``, as ELMo's token layer is
+            exported) with its words, one a line, in a ``.txt`` of the same name.
 
     A word that the source lacks gets the mean vector, and is counted in the log.
     """
-    path, files = Path(source).expanduser(), source_files(source)
-    if path.is_dir() or not files:
-        entries = _from_model(str(path) if path.is_dir() else str(source), words)
-    elif path.suffix in (".npz", *_TABLES):
-        entries = _from_table(path)
-    else:
-        entries = _from_text(path, set(words))
-    found: dict[str, np.ndarray] = {}
-    for word, vector in entries:
-        if word == word.lower() or word.lower() not in found:  # a cased entry serves if it is the only one
-            found[word.lower()] = vector
+    found = read_vectors(words, source)
     known = [index for index, word in enumerate(words) if word in found]
     if len(known) < 2:
         raise InputError(f"{source}: has vectors for {len(known)} of the vocabulary's {len(words)} words")
@@ -66,11 +57,29 @@ def word_vectors(words: Sequence[str], source: str | Path = DEFAULT_MODEL) -> np
     return table
 
 
+def read_vectors(words: Sequence[str], source: str | Path) -> dict[str, np.ndarray]:
+    """The vectors that `source` has for `words`, and perhaps others, as they stand there."""
+    path = Path(source).expanduser()
+    if not source_files(source) or path.is_dir():
+        entries = _from_model(str(path) if path.is_dir() else str(source), words)
+    elif path.suffix == ".pkl":
+        entries = _from_pickle(path)
+    elif path.suffix in (".npz", *_TABLES):
+        entries = _from_table(path)
+    else:
+        entries = _from_text(path, set(words))
+    found: dict[str, np.ndarray] = {}
+    for word, vector in entries:
+        if word == word.lower() or word.lower() not in found:  # a cased entry serves if it is the only one
+            found[normalise(word)] = vector
+    return found
+
+
 def context_vectors(captions: Iterable[Sequence[int]], size: int, dim: int = 32) -> np.ndarray:
     """[V, at most `dim`] vectors made from the captions' word ids alone, for when nothing may be downloaded.
 
     A word is described by the square roots of its left and right neighbours' frequencies, reduced to their
-    principal components, so that words which are used alike start alike.
+    standardised principal components, so that words which are used alike start alike.
     """
     edge = size  # stands for the start and the end of a caption
     padded = ([edge, *caption, edge] for caption in captions)
@@ -81,11 +90,8 @@ def context_vectors(captions: Iterable[Sequence[int]], size: int, dim: int = 32)
     mean = roots.mean(0)
     gram = (roots @ roots.T).toarray() - (roots @ mean)[:, None] - (roots @ mean)[None] + mean @ mean
     values, axes = linalg.eigh(gram, subset_by_index=(max(size - dim, 0), size - 1))
-    axes *= np.sign(
-        axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])]
-    )  # an eigenvector's sign is arbitrary
-    table = (axes * np.sqrt(values.clip(0)))[:, ::-1]
-    return (table / max(table.std(), 1e-8)).astype(np.float32)
+    axes *= np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])  # an eigenvector's sign is arbitrary
+    return np.ascontiguousarray(axes[:, values > 1e-9] * size**0.5, np.float32)
 
 
 def _from_model(name: str, words: Sequence[str]) -> Entries:
@@ -93,9 +99,16 @@ def _from_model(name: str, words: Sequence[str]) -> Entries:
     table = pretrained("AutoModel", name).get_input_embeddings().weight.detach().float().numpy()
     # The space makes byte-level tokenisers spell each word as it stands within a sentence.
     pieces = tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
-    return [
-        (word, table[ids].mean(0)) for word, ids in zip(words, pieces, strict=True) if ids and word != UNKNOWN
-    ]
+    return [(word, table[ids].mean(0)) for word, ids in zip(words, pieces, strict=True) if ids and word != UNKNOWN]
+
+
+def _from_pickle(path: Path) -> Entries:
+    content = read_pickled_dict(path)
+    try:
+        table = np.stack([np.asarray(vector, np.float32).ravel() for vector in content.values()])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path}: expected a dictionary from words to vectors of one length") from error
+    return zip(map(str, content), table, strict=True)
 
 
 def _from_table(path: Path) -> Entries:
@@ -125,7 +138,7 @@ def _from_text(path: Path, wanted: set[str]) -> Iterator[tuple[str, np.ndarray]]
             if "\0" in line:
                 raise InputError(f"{path}: binary, compressed or UTF-16; save the vectors as UTF-8 text")
             head = line.split(maxsplit=1)
-            if not head or (dim and head[0].lower() not in wanted):
+            if not head or (dim and normalise(head[0]) not in wanted):
                 continue
             fields = line.split()
             if not dim and len(fields) == 2 and all(map(str.isdigit, fields)):  # word2vec's header

@@ -1,11 +1,12 @@
-"""Reading another program's trees, to score them."""
+"""Predictions as files: reading another program's, and writing ours."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from cliora.corpus.text import normalise, read_lines
-from cliora.corpus.trees import numbered_trees
+from cliora.corpus.trees import checked_spans, numbered_trees
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError
 from cliora.structure import Parse
@@ -25,9 +26,7 @@ def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: 
     for index, (caption, (number, tree)) in enumerate(zip(captions, trees, strict=False), start=1):
         tree = tree if keep_punctuation else tree.without_punctuation()
         pairs = zip(tree.tokens, caption.tokens, strict=False)
-        if len(tree.tokens) != len(caption.tokens) or any(
-            ours not in (theirs, "<unk>") for ours, theirs in pairs
-        ):
+        if len(tree.tokens) != len(caption.tokens) or any(ours not in (theirs, "<unk>") for ours, theirs in pairs):
             raise InputError(
                 f"{path}, line {number}: spells {' '.join(tree.tokens)!r}, but reference tree {index} spells "
                 f"{' '.join(caption.tokens)!r}"
@@ -43,15 +42,42 @@ def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: 
 def _from_json(line: str, place: str) -> Caption:
     try:
         entry = json.loads(line)
-        tokens = tuple(map(normalise, entry["tokens"]))
-        spans = [(i, j) for i, j in entry["spans"]]
+        tokens, pairs = tuple(map(normalise, entry["tokens"])), entry["spans"]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{place}: expected a JSON object with tokens and spans") from error
-    for i, j in spans:
-        if not (isinstance(i, int) and isinstance(j, int) and 0 <= i < j <= len(tokens)):
-            raise InputError(f"{place}: [{i}, {j}] is not a half-open span of {len(tokens)} tokens")
-        if crossed := [
-            other for other in spans if all(isinstance(x, int) for x in other) and i < other[0] < j < other[1]
-        ]:
-            raise InputError(f"{place}: spans {[i, j]} and {list(crossed[0])} cross, so they are not a tree")
+    spans = checked_spans(pairs, len(tokens), place, inclusive=False)
     return Caption(tokens, tree=tuple(Constituent(span, "") for span in spans))
+
+
+def format_prediction(caption: Caption, parse: Parse, form: str) -> str:
+    """One line: our ``json``, unlabelled ``brackets``, or the ``release``'s parse.jsonl."""
+    n, boxes = len(caption.tokens), [[round(x, 1) for x in box] for box in parse.boxes or ()]
+    if form == "json":
+        entry = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
+        return json.dumps(entry | ({} if parse.boxes is None else {"boxes": boxes}))
+    if form == "brackets":
+        words = [token.replace("(", "-LRB-").replace(")", "-RRB-") for token in caption.tokens]
+        return _brackets(_nested(parse, words)) if n > 1 else f"( {' '.join(words)} )"
+    inner = [index for index, (i, j) in enumerate(parse.spans) if 1 < j - i < n]
+    entry = {
+        "example_id": caption.image,
+        "tree": _nested(parse, caption.tokens),
+        "tree_index_conll": _nested(parse, range(n)),
+        "sentence": caption.tokens,
+        "gold_spans": [(i, j - 1) for (i, j), _ in reversed(caption.tree or ())],  # inclusive, root last
+        "pred_spans": [(parse.spans[index][0], parse.spans[index][1] - 1) for index in inner],
+        "pred_boxes": [boxes[index] for index in inner if boxes],
+    }
+    return json.dumps(entry)
+
+
+def _nested(parse: Parse, leaves: Sequence[Any]) -> Any:
+    """The binary tree as nested pairs."""
+    stack: list[Any] = []
+    for i, j in reversed(parse.spans):
+        stack.append(leaves[i] if j - i == 1 else [stack.pop(), stack.pop()])
+    return stack[0] if stack else []
+
+
+def _brackets(node: Any) -> str:
+    return node if isinstance(node, str) else f"( {_brackets(node[0])} {_brackets(node[1])} )"

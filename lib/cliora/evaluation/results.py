@@ -82,9 +82,7 @@ def record(
             path, key = folder / f"{table}.csv", list(columns[:depth])
             old = list(read_results(folder, table).itertuples(index=False)) if path.exists() else []
             replaced = {row[:depth] for row in new}
-            frame = pd.DataFrame(
-                [*(row for row in old if row[:depth] not in replaced), *new], columns=columns
-            )
+            frame = pd.DataFrame([*(row for row in old if row[:depth] not in replaced), *new], columns=columns)
             frame = frame.sort_values(key, kind="stable")
             write_text(path, frame.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
 

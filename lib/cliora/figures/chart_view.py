@@ -24,9 +24,7 @@ def _pyramid(axes: Axes, tokens: Sequence[str], fills: dict[Span, Any], texts: d
     for i, j in cell_spans(n):
         x, y = (i + j) / 2, j - i - 1
         fill = fills.get((i, j), "white")
-        axes.add_patch(
-            Rectangle((x - 0.46, y + 0.06), 0.92, 0.88, facecolor=fill, edgecolor=GREY, linewidth=0.5)
-        )
+        axes.add_patch(Rectangle((x - 0.46, y + 0.06), 0.92, 0.88, facecolor=fill, edgecolor=GREY, linewidth=0.5))
         axes.text(x, y + 0.5, texts.get((i, j), ""), ha="center", va="center", size=6.5, color=INK)
     for i, token in enumerate(tokens):
         tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if n > 8 else {"ha": "center"}
@@ -61,13 +59,9 @@ def draw_step(tokens: Sequence[str], cells: Cells, step: int) -> Figure:
         for k, weight in enumerate(weights, start=i + 1):
             fills["inside"][i, k] = to_rgba(_FIRST, 0.15 + 0.6 * weight)
             fills["inside"][k, j] = to_rgba(_SECOND, 0.15 + 0.6 * weight)
-        reads = (
-            "left (blue) and right (green) children, darker for likelier splits" if weights else "its word"
-        )
+        reads = "left (blue) and right (green) children, darker for likelier splits" if weights else "its word"
     else:
-        for sibling, parent in [((k, i), (k, j)) for k in range(i)] + [
-            ((j, k), (i, k)) for k in range(j + 1, n + 1)
-        ]:
+        for sibling, parent in [((k, i), (k, j)) for k in range(i)] + [((j, k), (i, k)) for k in range(j + 1, n + 1)]:
             fills["inside"][sibling], fills["outside"][parent] = to_rgba(_FIRST, 0.5), to_rgba(_SECOND, 0.5)
         reads = "siblings (blue) and parents (green)" if j - i < n else "the learned root vector"
     fills[direction][i, j] = _CURRENT
@@ -91,9 +85,7 @@ def chart_stepper(tokens: Sequence[str], cells: Cells) -> ipywidgets.Widget:
     slider = ipywidgets.IntSlider(0, 0, last, description="Step", continuous_update=False)
     play = ipywidgets.Play(max=last, interval=900, show_repeat=False)
     ipywidgets.link((play, "value"), (slider, "value"))
-    back, forward = (
-        ipywidgets.Button(description=text, layout={"width": "5em"}) for text in ("Back", "Next")
-    )
+    back, forward = (ipywidgets.Button(description=text, layout={"width": "5em"}) for text in ("Back", "Next"))
     back.on_click(lambda _: slider.set_trait("value", slider.value - 1))
     forward.on_click(lambda _: slider.set_trait("value", slider.value + 1))
     picture = ipywidgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})

@@ -23,9 +23,11 @@ def draw_boxes(
     colours: Sequence[str] = PALETTE,
 ) -> None:
     """The picture in the frame of its boxes, and the boxes. A picture whose file is absent is left blank."""
-    image = picture.open() if picture.path.exists() or picture.size is None else None
-    width, height = picture.size or (image.size if image else (1, 1))
+    image = picture.open() if picture.path.is_file() else None
+    reach = max((box[2] for box in boxes), default=0) or 1, max((box[3] for box in boxes), default=0) or 1
+    width, height = picture.size or (image.size if image else reach)
     if image:
+        image.thumbnail((800, 800))
         axes.imshow(image, extent=(0, width, height, 0))
     for index, ((x1, y1, x2, y2), colour) in enumerate(zip(boxes, cycle(colours))):
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linewidth=1.8))

@@ -48,9 +48,7 @@ def plot_recall_by_length(report: Report) -> Figure | None:
         return None
     rows = rows.assign(length=rows.metric.str.removeprefix("recall_length_").astype(int))
     figure, axes = plt.subplots(figsize=(5.5, 2.6))
-    sns.lineplot(
-        rows, x="length", y="value", hue="label", errorbar="sd", marker="o", palette=_COLOURS, ax=axes
-    )
+    sns.lineplot(rows, x="length", y="value", hue="label", errorbar="sd", marker="o", palette=_COLOURS, ax=axes)
     lengths = range(2, rows.length.max() + 1, 2)
     axes.set_xticks(lengths, [_length_label(length, LONGEST) for length in lengths])
     axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(-2, 102))
@@ -64,9 +62,7 @@ def plot_constituents(report: Report, longest: int = 12) -> Figure | None:
     rows = rows[(rows.split == "val") & (rows.variant == report.variant("right"))]
     if not rows.label.isin(LABELS).any():
         return None
-    rows = rows.assign(
-        label=rows.label.where(rows.label.isin(LABELS), "Other"), length=rows.length.clip(upper=longest)
-    )
+    rows = rows.assign(label=rows.label.where(rows.label.isin(LABELS), "Other"), length=rows.length.clip(upper=longest))
     grid = rows.pivot_table("value", "label", "length", "sum") * 100 / rows.value.sum()
     grid = grid.reindex([label for label in (*LABELS, "Other") if label in grid.index])
     grid.columns = [_length_label(length, longest) for length in grid.columns]
@@ -90,9 +86,7 @@ def plot_constituents(report: Report, longest: int = 12) -> Figure | None:
 def plot_punctuation(report: Report) -> Figure | None:
     """The trivial trees' corpus F1 on the validation split, with and without punctuation."""
     rows = report.tables["results"]
-    rows = rows[
-        rows.system.isin(["left", "right", "random"]) & (rows.split == "val") & (rows.metric == "corpus_f1")
-    ]
+    rows = rows[rows.system.isin(["left", "right", "random"]) & (rows.split == "val") & (rows.metric == "corpus_f1")]
     if rows.empty:
         return None
     rows = rows.assign(
@@ -101,9 +95,7 @@ def plot_punctuation(report: Report) -> Figure | None:
     )
     figure, axes = plt.subplots(figsize=(4.2, 2.4))
     colours = {"removed": PALETTE[0], "kept": GREY}
-    sns.barplot(
-        rows, x="label", y="value", hue="Punctuation", palette=colours, errorbar=None, saturation=1, ax=axes
-    )
+    sns.barplot(rows, x="label", y="value", hue="Punctuation", palette=colours, errorbar=None, saturation=1, ax=axes)
     for bars in axes.containers:
         axes.bar_label(bars, fmt="%.1f", size=8)  # type: ignore[arg-type]
     axes.set(xlabel="", ylabel="Corpus F1")
@@ -120,16 +112,12 @@ def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", 
     titles = {"val_reconstruction": "Reconstruction loss", "val_corpus_f1": "Corpus F1"}
     titles["val_grounding_accuracy"] = "Grounding accuracy"
     titles = {metric: title for metric, title in titles.items() if metric in set(rows.metric)}
-    figure, panels = plt.subplots(
-        1, len(titles), figsize=(2.4 * len(titles) + 0.3, 2.5), sharex=True, squeeze=False
-    )
+    figure, panels = plt.subplots(1, len(titles), figsize=(2.4 * len(titles) + 0.3, 2.5), sharex=True, squeeze=False)
     colours = dict(zip(rows.label.unique(), PALETTE[2:] * 2, strict=False)) | _COLOURS
     for axes, (metric, title) in zip(panels[0], titles.items(), strict=True):
         own = rows[rows.metric == metric]
-        sns.lineplot(
-            own, x="epoch", y="value", hue="label", errorbar="sd", marker="o", palette=colours, ax=axes
-        )
-        axes.set(xlabel="Epoch", ylabel=f"{title} (validation)")
+        sns.lineplot(own, x="epoch", y="value", hue="label", errorbar="sd", marker="o", palette=colours, ax=axes)
+        axes.set(xlabel="Epoch", ylabel="", title=f"{title} (val)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend().remove()
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
@@ -144,9 +132,7 @@ def plot_ablations(report: Report) -> Figure | None:
         f"Which fusion ({held_out})": (held_out, ("diora", "flf", "slf", "flf_slf", *controls)),
         "What the fusion sees (val)": ("val", ("cliora", "global", "none", "language", *controls)),
     }
-    found = {
-        title: report.rows(names, split=split, metric="corpus_f1") for title, (split, names) in groups.items()
-    }
+    found = {title: report.rows(names, split=split, metric="corpus_f1") for title, (split, names) in groups.items()}
     found = {title: rows for title, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
@@ -155,9 +141,7 @@ def plot_ablations(report: Report) -> Figure | None:
         summary: pd.DataFrame = rows.groupby(["name", "label"], sort=False).value.agg(["mean", "std"])
         for y, ((name, _), (mean, deviation)) in enumerate(summary.iterrows()):
             seeds = rows.value[rows.name == name]
-            axes.errorbar(
-                mean, y, xerr=deviation, fmt="D", color=GREY if name in controls else PALETTE[0], capsize=2
-            )
+            axes.errorbar(mean, y, xerr=deviation, fmt="D", color=GREY if name in controls else PALETTE[0], capsize=2)
             if len(seeds) > 1:
                 axes.plot(
                     seeds,
@@ -173,9 +157,7 @@ def plot_ablations(report: Report) -> Figure | None:
         axes.grid(axis="x", linewidth=0.4)
     counts = sorted({count for rows in found.values() for count in rows.groupby("name").size()})
     spread = f"Mean and deviation of {' or '.join(map(str, counts))} seeds; each tick is a seed."
-    figure.supxlabel(
-        ("One seed, so no spread." if counts == [1] else spread) + " Grey rows are controls.", size=8
-    )
+    figure.supxlabel(("One seed, so no spread." if counts == [1] else spread) + " Grey rows are controls.", size=8)
     return figure
 
 

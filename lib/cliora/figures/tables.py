@@ -95,9 +95,7 @@ def paper_tables(report: Report) -> dict[str, Table]:
     return {name: table for name, table in tables.items() if table is not None}
 
 
-def _table(
-    report: Report, subject: str, split: str, names: tuple[str, ...], metrics: tuple[str, ...]
-) -> Table | None:
+def _table(report: Report, subject: str, split: str, names: tuple[str, ...], metrics: tuple[str, ...]) -> Table | None:
     shown = split if (report.tables["results"].split == split).any() else "val"
     ours = pd.concat([report.rows(names, table, split=shown) for table in ("results", "bounds")])
     ours = ours[ours.metric.isin(metrics)]

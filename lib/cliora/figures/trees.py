@@ -32,9 +32,7 @@ def draw_tree(
         Where each node was drawn.
     """
     edges = [0, *accumulate(len(token) + 2 for token in tokens)]
-    tops = {
-        (i, i + 1): ((edges[i] + edges[i + 1]) / 2, 0.0) for i in range(len(tokens))
-    }  # still without a parent
+    tops = {(i, i + 1): ((edges[i] + edges[i + 1]) / 2, 0.0) for i in range(len(tokens))}  # still without a parent
     places = dict(tops)
     for (i, _), (x, _) in tops.items():
         axes.annotate(
@@ -56,9 +54,7 @@ def draw_tree(
     for span, (x, y) in places.items():
         if labels and labels.get(span):
             plate = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-            axes.text(
-                x, y, labels[span], ha="center", va="center", size=7, color=INK, bbox=plate, parse_math=False
-            )
+            axes.text(x, y, labels[span], ha="center", va="center", size=7, color=INK, bbox=plate, parse_math=False)
         if colours and span in colours:
             axes.plot(x, y, "o", color=colours[span], markersize=9 if y else 5, markeredgewidth=0)
         if span in crossed:
@@ -81,9 +77,7 @@ def case_study(corpus: Corpus, cases: Sequence[tuple[Caption, Parse]]) -> Figure
         boxes: list[Box] = list(dict.fromkeys(nodes.values()))
         colours = {span: _BOX_COLOURS[boxes.index(box) % len(_BOX_COLOURS)] for span, box in nodes.items()}
         reference = reference_spans(caption)
-        crossed = [
-            (i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)
-        ]
+        crossed = [(i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)]
         places = draw_tree(right, caption.tokens, parse.spans, colours=colours, crossed=crossed)
         for span in nodes.keys() & phrases.keys():
             if not hits(nodes[span], phrases[span]):
@@ -102,9 +96,7 @@ def case_study(corpus: Corpus, cases: Sequence[tuple[Caption, Parse]]) -> Figure
     marks = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 1.1}
     key = [
         Line2D([], [], marker="x", markeredgecolor=INK, label="crosses a reference constituent", **marks),  # type: ignore[arg-type]
-        Line2D(
-            [], [], marker="s", markeredgecolor=WRONG, markersize=8, label="phrase in the wrong box", **marks
-        ),  # type: ignore[arg-type]
+        Line2D([], [], marker="s", markeredgecolor=WRONG, markersize=8, label="phrase in the wrong box", **marks),  # type: ignore[arg-type]
     ]
     figure.legend(handles=key, loc="outside lower center", ncols=2, fontsize=8)
     return figure

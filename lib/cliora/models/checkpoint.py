@@ -24,6 +24,14 @@ class Checkpoint:
     extractor: str | None = None  # what made the region features that it was trained on
     record: dict[str, Any] = field(default_factory=dict)  # how it was trained; any JSON
 
+    def check_features(self, extractor: str, feature_dim: int) -> None:
+        """Refuse features from another extractor: they would give boxes without complaint, all of them wrong."""
+        if self.extractor not in (None, extractor) or feature_dim != self.model.config.feature_dim:
+            raise InputError(
+                f"the model was trained on {self.model.config.feature_dim} features from "
+                f"{self.extractor or 'an unnamed extractor'}, but these are {feature_dim} from {extractor}"
+            )
+
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
     """Write tensors and a JSON header atomically."""

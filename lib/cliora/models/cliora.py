@@ -90,9 +90,7 @@ class Cliora(nn.Module):
         own = self.state_dict()
         for name, weight in source.state_dict().items():
             if name not in own or own[name].shape != weight.shape:
-                raise InputError(
-                    f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}"
-                )
+                raise InputError(f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}")
         self.load_state_dict(source.state_dict(), strict=False)
 
     def forward(self, batch: Batch, shard: Shard | None = None, passes: Passes | None = None) -> Losses:
@@ -113,15 +111,11 @@ class Cliora(nn.Module):
         per_caption = losses.reconstruction_loss(cells.outside_vector[:, :n], targets, negatives)
         parts = {"reconstruction": shard.join(per_caption).mean()}
 
-        images = (
-            torch.arange(len(batch.tokens), device=words.device) if batch.images is None else batch.images
-        )
+        images = torch.arange(len(batch.tokens), device=words.device) if batch.images is None else batch.images
         rivals = images[:, None] != images
         if context is not None and config.score_fusion:
             used = slice(size if form.all_spans else max(size // 2, 1))
-            spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[
-                used
-            ]  # [c, B, D], as in memory
+            spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[used]  # [c, B, D], as in memory
             q = losses.span_scores(cells, form)[:, used]
             similarity = shard.join(best_region_scores(spans, context, mask).transpose(0, 1))
             parts["span"] = losses.span_loss(similarity, shard.join(q), rivals, form)
@@ -133,9 +127,7 @@ class Cliora(nn.Module):
         weights["word"] = form.word_weight
         return Losses(torch.stack([weights[name] * loss for name, loss in parts.items()]).sum(), parts)
 
-    def passes(
-        self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True
-    ) -> Cells:
+    def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
         """The chart over `leaves` [B, n, D], fused with `context` [B, M, D] if there is one."""
         if context is None:
             return self.chart(leaves, outside=outside)

@@ -32,9 +32,7 @@ class _BestRegion(torch.autograd.Function):
             if mask is not None:
                 scores.masked_fill_(~mask.T, -torch.inf)
             # Pooling a channels-last tensor, here [N, A, M, 1], is the one arg-max that a CPU vectorises.
-            value, index = F.max_pool2d(
-                scores[:, :, None].permute(0, 3, 1, 2), (count, 1), return_indices=True
-            )
+            value, index = F.max_pool2d(scores[:, :, None].permute(0, 3, 1, 2), (count, 1), return_indices=True)
             best.append(value.flatten(1))
             winners.append(index.flatten(1))
         rows = torch.cat(winners) * images + torch.arange(images, device=vectors.device)

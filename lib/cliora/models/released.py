@@ -43,7 +43,9 @@ def import_released(source: str | Path | Mapping[str, Tensor], word_vectors: Ten
         state["embed.embeddings.weight"] = state["reconstruct_softmax_loss.embeddings.weight"] = word_vectors
     for key in ("embed.mat", "embed.embeddings.weight"):
         if key not in state:
-            raise InputError(f"{name}: no {key}. Pretrained word vectors must be passed as word_vectors.")
+            raise InputError(
+                f"{name}: no {key}. Pretrained word vectors must be given too (word_vectors, or --word-vectors)."
+            )
     for key, weight in state.items():
         twin = key.replace("outside_", "inside_").replace("reconstruct_softmax_loss.embed", "embed.embed")
         if twin != key and twin in state and not torch.equal(weight, state[twin]):

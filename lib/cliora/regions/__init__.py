@@ -2,16 +2,18 @@
 
 from cliora.regions.blobs import BlobExtractor
 from cliora.regions.extract import Extractor, extract_regions
-from cliora.regions.maf import import_maf
+from cliora.regions.faster_rcnn import FasterRcnnExtractor
+from cliora.regions.imported import import_features
 from cliora.regions.owlvit import OwlVitExtractor
 from cliora.regions.store import Regions, RegionStore
 
 __all__ = [
     "BlobExtractor",
     "Extractor",
+    "FasterRcnnExtractor",
     "OwlVitExtractor",
     "RegionStore",
     "Regions",
     "extract_regions",
-    "import_maf",
+    "import_features",
 ]

@@ -32,8 +32,7 @@ class BlobExtractor:
         windows: list[Window] = [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(patches)]
         windows = sorted((w for w in windows if _area(w) >= 25), key=_area, reverse=True)[:count]
         pairs = [
-            (min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3]))
-            for a, b in combinations(windows, 2)
+            (min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])) for a, b in combinations(windows, 2)
         ]
         windows = list(dict.fromkeys([*windows, (0, 0, _SIDE, _SIDE), *sorted(pairs, key=_area)]))[:count]
         hsv = np.asarray(image.convert("HSV"), np.float32) / 255
@@ -49,14 +48,10 @@ def _describe(hsv: np.ndarray, ink: np.ndarray, window: Window) -> np.ndarray:
     """Each group of features is scaled to a magnitude of about one."""
     left, top, right, bottom = window
     crop, mask = hsv[top:bottom, left:right], ink[top:bottom, left:right]
-    silhouette = np.asarray(
-        Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX)
-    )
+    silhouette = np.asarray(Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX))
     hue, saturation, value = crop[mask].T
     share = 1 / max(len(hue), 1)
-    gap = np.abs(
-        (hue[:, None] * _HUES - np.arange(_HUES) + _HUES / 2) % _HUES - _HUES / 2
-    )  # around the wheel
+    gap = np.abs((hue[:, None] * _HUES - np.arange(_HUES) + _HUES / 2) % _HUES - _HUES / 2)  # around the wheel
     hues = np.maximum(1 - gap, 0).sum(0) * share
     stripiness = np.abs(np.diff(crop[..., 1], axis=0))[mask[1:] & mask[:-1]].sum() * share
     tone = [4 * value.sum() * share - 3, 4 * saturation.sum() * share - 3, 10 * stripiness]

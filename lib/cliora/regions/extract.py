@@ -8,13 +8,14 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from cliora.corpus.types import Picture
+from cliora.corpus.pictures import Picture
 from cliora.errors import InputError
 from cliora.progress import Progress
 from cliora.regions.store import Regions, RegionStore, write_store
 from cliora.storage import file_fingerprint, fingerprint
 
 _BATCH, _PART = 8, 64  # pictures in a call of the extractor, and in a saved part
+_LONGEST_SIDE = 1600  # more than any extractor looks at
 
 
 class Extractor(Protocol):
@@ -41,24 +42,20 @@ def extract_regions(
     path, images = Path(path), list(pictures)
     if not images:
         raise InputError("there are no pictures to extract regions from")
-    folder = path.with_name(f"{path.name}.parts")
-    parts = {}
+    for picture in pictures.values():  # now, and not an hour into the work
+        picture.check()
+    folder, name, parts = path.with_name(f"{path.name}.parts"), extractor.name, {}
     for start in range(0, len(images), _PART):
         part = {image: pictures[image] for image in images[start : start + _PART]}
-        parts[folder / f"{fingerprint(extractor.name, count, pictures_fingerprint(part))}.h5"] = part
-    progress = Progress(
-        "regions", len(images), sum(len(part) for file, part in parts.items() if file.exists())
-    )
+        parts[folder / f"{fingerprint(name, count, pictures_fingerprint(part))}.h5"] = part
+    progress = Progress("regions", len(images), sum(len(part) for file, part in parts.items() if file.exists()))
     for file, part in parts.items():
         if not file.exists():
-            write_store(
-                file, list(part), _extract(list(part.values()), extractor, count), count, extractor.name
-            )
+            found = _extract(list(part.values()), extractor, count)
+            write_store(file, zip(part, found, strict=True), len(part), count, name)
             progress.advance(len(part))
-    stores = map(RegionStore, parts)
-    write_store(
-        path, images, (store[image] for store in stores for image in store.images), count, extractor.name
-    )
+    entries = ((image, store[image]) for store in map(RegionStore, parts) for image in store.images)
+    write_store(path, entries, len(images), count, name)
     shutil.rmtree(folder)
     progress.report(f"{len(images)} pictures")
     return RegionStore(path)
@@ -67,9 +64,12 @@ def extract_regions(
 def _extract(pictures: list[Picture], extractor: Extractor, count: int) -> list[Regions]:
     found = []
     for start in range(0, len(pictures), _BATCH):
-        batch = pictures[start : start + _BATCH]
-        pixels = [picture.open() for picture in batch]
-        for picture, image, regions in zip(batch, pixels, extractor(pixels, count), strict=True):
-            frame = np.array((picture.size or image.size) * 2)
+        pixels, frames = [], []
+        for picture in pictures[start : start + _BATCH]:
+            image = picture.open()
+            frames.append(np.array((picture.size or image.size) * 2))
+            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            pixels.append(image)
+        for frame, regions in zip(frames, extractor(pixels, count), strict=True):
             found.append(regions._replace(boxes=regions.boxes * frame))
     return found

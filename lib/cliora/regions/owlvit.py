@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cliora.boxes import iou
+from cliora.boxes import suppress
 from cliora.hub import pretrained
 from cliora.regions.store import Regions
 from cliora.storage import fingerprint
@@ -22,22 +22,11 @@ from cliora.storage import fingerprint
 _MODEL = "google/owlvit-base-patch32"
 _SIDE = 384  # a quarter of the patches of the model's own 768; at 256, small things are missed
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
-_MAX_OVERLAP = 0.6
 
 
 def object_names() -> list[str]:
     lines = Path(__file__).with_name("object_names.txt").read_text().splitlines()
     return [name.strip() for line in lines if not line.startswith("#") for name in line.split(",") if name]
-
-
-def suppress(boxes: np.ndarray, scores: np.ndarray, count: int) -> list[int]:
-    """Greedy non-maximum suppression: the indices of up to `count` of `boxes` [P, 4], best first."""
-    overlaps = iou(boxes[:, None], boxes[None]) > _MAX_OVERLAP
-    kept: list[int] = []
-    for index in np.argsort(-scores, kind="stable").tolist():
-        if len(kept) < count and not overlaps[index, kept].any():
-            kept.append(index)
-    return kept
 
 
 class OwlVitExtractor:
@@ -58,9 +47,7 @@ class OwlVitExtractor:
     def _queries(self) -> Tensor:
         """[names, 512]."""
         prompts = [f"a photo of a {name}" for name in self._names]
-        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(
-            self._device
-        )
+        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(self._device)
         encoder = self._model.owlvit
         return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
 

@@ -27,21 +27,20 @@ class Regions(NamedTuple):
     labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
 
 
-def write_store(
-    path: Path, images: Sequence[str], regions: Iterable[Regions], count: int, extractor: str
-) -> None:
-    """Stream the first `count` of each image's `regions` into a new store."""
+def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, count: int, extractor: str) -> None:
+    """Stream `size` images into a new store, each with its first `count` regions."""
+    images: list[str] = []
     names: dict[str, int] = {}
     with atomic(path) as temporary, h5py.File(temporary, "w") as file:
         file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
-        file.create_dataset("images", data=list(images), dtype=h5py.string_dtype())
-        counts = np.zeros(len(images), np.int32)
-        boxes = np.zeros((len(images), count, 4), np.float32)
-        labels = np.full((len(images), count), -1, np.int32)
+        counts = np.zeros(size, np.int32)
+        boxes = np.zeros((size, count, 4), np.float32)
+        labels = np.full((size, count), -1, np.int32)
         features = None
-        for row, (image, found) in enumerate(zip(images, regions, strict=True)):
+        for row, (image, found) in zip(range(size), entries, strict=True):
+            images.append(image)
             if features is None:
-                shape = (len(images), count, found.features.shape[1])
+                shape = (size, count, found.features.shape[1])
                 features = file.create_dataset("features", shape, found.features.dtype, fillvalue=0)
             if not len(found.boxes) or found.features.shape != (len(found.boxes), features.shape[2]):
                 raise InputError(
@@ -55,7 +54,8 @@ def write_store(
             for slot, label in enumerate(found.labels[:m]):
                 labels[row, slot] = names.setdefault(label, len(names))
         file.update(counts=counts, boxes=boxes, labels=labels)
-        file.create_dataset("names", data=list(names), dtype=h5py.string_dtype())
+        for name, strings in (("images", images), ("names", list(names))):
+            file.create_dataset(name, data=strings, dtype=h5py.string_dtype())
 
 
 class RegionStore:

@@ -79,9 +79,7 @@ def train(
     if state is not None and Path(state).exists():
         history, best = _restore(Path(state), stepper, recipe)
         if len(history) > schedule.epochs:
-            raise InputError(
-                f"{state}: holds {len(history)} epochs, more than the {schedule.epochs} asked for"
-            )
+            raise InputError(f"{state}: holds {len(history)} epochs, more than the {schedule.epochs} asked for")
         log.info("%s: resuming after epoch %d", name, len(history))
 
     steps = len(training.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)))
@@ -102,9 +100,7 @@ def train(
             record = {"epoch": epoch, "seconds": time.perf_counter() - started, "loading_seconds": loading}
             # The same batches and negatives every time, so that epochs can be compared.
             fixed = np.random.default_rng(0)
-            held_out, _ = _sweep(
-                lambda b: stepper.losses(b, training=False), validation, schedule, noise, fixed
-            )
+            held_out, _ = _sweep(lambda b: stepper.losses(b, training=False), validation, schedule, noise, fixed)
             if not math.isfinite(held_out["loss"]):
                 raise ClioraError("the validation loss is not finite; try a lower learning rate")
         except InputError:
@@ -120,9 +116,7 @@ def train(
         if state is not None and rank() == 0:
             _save(Path(state), stepper, recipe, history, best)
         shown = {key: record[key] for key in ("train_loss", "val_loss")} | figures
-        progress.report(
-            f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{k} {v:.2f}" for k, v in shown.items())
-        )
+        progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{k} {v:.2f}" for k, v in shown.items()))
     model.load_state_dict(best, strict=False)
     model.eval()
     return history
@@ -143,9 +137,7 @@ def _sweep(
     loading = time.perf_counter() - started
     for indices in plan:
         started = time.perf_counter()
-        batch = examples.batch(
-            indices, torch.from_numpy(rng.choice(len(noise), count, replace=False, p=noise))
-        )
+        batch = examples.batch(indices, torch.from_numpy(rng.choice(len(noise), count, replace=False, p=noise)))
         loading += time.perf_counter() - started
         try:
             losses = run(batch)

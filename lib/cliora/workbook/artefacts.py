@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from cliora.errors import ClioraError
 from cliora.progress import log
-from cliora.storage import fingerprint
+from cliora.storage import fingerprint, remove_leftovers
 
 
 @contextmanager
@@ -27,6 +27,8 @@ def claim(path: Path, *, wait: bool = True) -> Iterator[bool]:
     except OSError as error:
         raise ClioraError(f"cannot write to {path.parent}: {error.strerror}") from error
     try:
+        if lock.is_locked:
+            remove_leftovers(path)
         yield lock.is_locked
     finally:
         lock.release()

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors, write_scenes
+from cliora.corpus.load import ENTITIES, SPLIT_FILES
+from cliora.corpus.papers import open_array
 from cliora.corpus.vectors import context_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
-from cliora.regions import BlobExtractor, OwlVitExtractor, RegionStore, extract_regions, import_maf
+from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore, extract_regions
 from cliora.regions.extract import pictures_fingerprint
-from cliora.regions.maf import find_maf, maf_fingerprint
+from cliora.regions.imported import find_features
 from cliora.storage import atomic, file_fingerprint, fingerprint
 from cliora.training import Examples
 from cliora.training.distributed import pick_device
@@ -33,21 +35,53 @@ class Inputs:
         self.device = pick_device(settings.device)
         check_options(self.device, settings.processes, settings.bf16, settings.cuda_graphs)
         if self.device.type == "cuda" and settings.processes > torch.cuda.device_count():
-            raise InputError(
-                f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs"
-            )
-        self._vector_files = (
-            [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
-        )
-        folder = self._scenes() if settings.data is None else Path(settings.data)
-        self.corpus: Corpus = load_corpus(folder, keep_punctuation=settings.keep_punctuation)
+            raise InputError(f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs")
+        self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
+        self._extractor: Extractor = BlobExtractor() if settings.data is None else OwlVitExtractor(str(self.device))
+        if settings.regions == "faster_rcnn":
+            self._extractor = FasterRcnnExtractor(settings.detector_weights, str(self.device))
+
+        self._source = self._scenes() if settings.data is None else Path(settings.data)
+        corpus = load_corpus(self._source, keep_punctuation=settings.keep_punctuation)
+        self._features = find_features(corpus.folder, corpus.pictures) if settings.regions == "auto" else None
+        has_files = any(picture.path.is_file() for picture in corpus.pictures.values())
+        if settings.regions != "auto" and not has_files:
+            raise InputError(f"{self._source}: has no image files to extract regions from")
+        self.has_images = has_files or bool(corpus.pictures and self._features)
+        # A benchmark's splits must stay whole, so there a missing file is an error when regions are made.
+        self._drops_missing = has_files and not self._features and corpus.layout not in (ENTITIES, SPLIT_FILES)
+        self.corpus = corpus.without_missing_pictures() if self._drops_missing else corpus
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
-                raise InputError(f"{folder}: has no {split} split; training needs train and val")
+                raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
         self.held_out = [split for split in ("val", "test") if self.corpus.splits.get(split)]
-        self._maf = find_maf(self.corpus.folder) if settings.regions == "auto" else None
-        pictures = self.corpus.pictures.values()
-        self.has_images = bool(pictures) and (self._maf is not None or any(p.path.exists() for p in pictures))
+
+    def corpus_with(self, keep_punctuation: bool) -> Corpus:
+        """The corpus under either protocol."""
+        if keep_punctuation == self.settings.keep_punctuation:
+            return self.corpus
+        corpus = load_corpus(self._source, keep_punctuation=keep_punctuation)
+        return corpus.without_missing_pictures() if self._drops_missing else corpus
+
+    def notices(self) -> list[str]:
+        """What a user should know of this corpus before waiting for its results."""
+        held_out = [caption for split in self.held_out for caption in self.captions(split)]
+        lacks = {
+            "reference trees, so there will be no F1, recall or CCRR": all(c.tree is None for c in held_out),
+            "boxed phrases, so there will be no grounding accuracy or CCRR": not any(c.phrases for c in held_out),
+            "image files or region features, so only DIORA can be trained": not self.has_images,
+        }
+        notices = [f"{self.corpus.name} has no {what}" for what, lacking in lacks.items() if lacking]
+        if self.has_images:
+            blind = [split for split in self.held_out if not self._sees(split)]
+            notices += [f"the {split} split has no features, so it is parsed from text alone" for split in blind]
+        return notices
+
+    def _sees(self, split: str) -> bool:
+        """Whether a split has images. The papers' MSCOCO folders have no features for their test split."""
+        first = self.corpus.splits[split][0].image
+        vectors_only = self._features is not None and self._features.one_vector_each
+        return first is not None and not (vectors_only and self.corpus.pictures[first].vector is None)
 
     def _scenes(self) -> Path:
         sizes = _SCENES[self.settings.preset]
@@ -84,27 +118,28 @@ class Inputs:
             with atomic(path) as temporary, temporary.open("wb") as file:
                 np.save(file, table)
 
-        return torch.from_numpy(
-            np.load(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make))
-        )
+        return torch.tensor(open_array(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
 
     @cached_property
     def regions(self) -> RegionStore:
         """The regions of every image in use: imported if the corpus brings features, else extracted."""
         if not self.has_images:
             raise InputError(f"{self.corpus.folder}: has neither images nor region features")
-        used = (caption.image for split in self.corpus.splits for caption in self.captions(split))
+        for split in ("train", "val"):
+            if not self._sees(split):
+                raise InputError(f"{self._source}: the {split} split has no images or features")
+        seen = [split for split in ("train", *self.held_out) if self._sees(split)]
+        used = (caption.image for split in seen for caption in self.captions(split))
         pictures = {image: self.corpus.pictures[image] for image in used if image is not None}
-        count, maf = self.settings.region_count, self._maf
-        extractor = BlobExtractor() if self.settings.data is None else OwlVitExtractor(str(self.device))
-        source = maf_fingerprint(maf) if maf else (extractor.name, pictures_fingerprint(pictures))
+        count, features = self.settings.region_count, self._features
+        source = features.name if features else (self._extractor.name, pictures_fingerprint(pictures))
 
         def make(path: Path) -> None:
-            log.info("%s regions of %d images", "importing the" if maf else "extracting", len(pictures))
-            if maf:
-                import_maf(maf, list(pictures), path, count)
+            log.info("%s regions of %d images", "importing the" if features else "extracting", len(pictures))
+            if features:
+                features.write(pictures, path, count)
             else:
-                extract_regions(pictures, extractor, path, count)
+                extract_regions(pictures, self._extractor, path, count)
 
         name = f"regions-{fingerprint(source, list(pictures), count)}.h5"
         return RegionStore(ensure(self.settings.artefact_folder / name, make))
@@ -113,7 +148,7 @@ class Inputs:
         """A split as a model may see it: word ids and, if asked for, regions."""
         captions = self.captions(split)
         tokens = [self.vocabulary.encode(caption.tokens) for caption in captions]
-        if not regions:
+        if not regions or (split == "test" and not self._sees(split)):
             return Examples(tokens)
         return Examples(tokens, [caption.image or "" for caption in captions], self.regions)
 
@@ -126,9 +161,7 @@ class Inputs:
     @cached_property
     def text_key(self) -> str:
         """Names all that training reads of the corpus."""
-        return fingerprint(
-            [[(c.tokens, c.image) for c in self.captions(split)] for split in ("train", "val")]
-        )
+        return fingerprint([[(c.tokens, c.image) for c in self.captions(split)] for split in ("train", "val")])
 
     @cached_property
     def corpus_key(self) -> str:

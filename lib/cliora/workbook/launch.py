@@ -82,6 +82,4 @@ def _relay(process: "subprocess.Popen[str]") -> None:
                 log.info("%s", line.rstrip())
         process.wait()  # before its standard input closes, which would stop it
     if process.returncode:
-        raise ClioraError(
-            cause or f"a training process ended with status {process.returncode}; see its output"
-        )
+        raise ClioraError(cause or f"a training process ended with status {process.returncode}; see its output")

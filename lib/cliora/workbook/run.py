@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from cliora import __version__
+from cliora.corpus.json_captions import parse_json
 from cliora.errors import unknown_name
 from cliora.evaluation import evaluate, protocol
 from cliora.models import FORMULATIONS, Checkpoint, Cliora, ModelConfig, load_checkpoint, save_checkpoint
-from cliora.storage import fingerprint, write_text
+from cliora.storage import fingerprint, remove_leftovers, write_text
 from cliora.structure import Parse
 from cliora.training import Examples, Schedule, predict, train
 from cliora.training.distributed import rank, world_size
@@ -36,9 +37,7 @@ class Run:
         self.parent = None if name == "diora" else Run(inputs, "diora", seed)
         self.uses_regions = self.recipe.system == "cliora"
         settings, vectors = inputs.settings, inputs.word_vectors
-        choices = {
-            key: getattr(settings, key) for key in CHOICES if self.uses_regions or key != "region_prior"
-        }
+        choices = {key: getattr(settings, key) for key in CHOICES if self.uses_regions or key != "region_prior"}
         self.config = ModelConfig(
             vocabulary_size=len(inputs.vocabulary),
             word_dim=settings.dim if vectors is None else vectors.shape[1],
@@ -78,7 +77,7 @@ class Run:
 
     def examples(self, split: str) -> Examples:
         examples = self.inputs.examples(split, regions=self.uses_regions)
-        return examples.with_shuffled_images(self.seed) if self.recipe.shuffled else examples
+        return examples.with_shuffled_images(self.seed) if self.recipe.shuffled and examples.images else examples
 
     def parse(self, model: Cliora, split: str) -> list[Parse]:
         parses = predict(model, self.examples(split))
@@ -98,6 +97,8 @@ class Run:
             return {f"val_{metric}": scores[metric] for metric in _MONITORED if metric in scores}
 
         state = self.model_path.with_name("state.safetensors")
+        if rank() == 0:
+            remove_leftovers(state)
         history = train(
             model.to(inputs.device),
             self.examples("train"),
@@ -121,6 +122,7 @@ class Run:
             }
             record = self.dependencies | {
                 "protocol": protocol(inputs.settings.keep_punctuation),
+                "region_count": inputs.settings.region_count,
                 "environment": machine | versions,
                 "history": history,
             }
@@ -133,10 +135,9 @@ class Run:
 
         def make(path: Path) -> None:
             model = load_checkpoint(self.model_path).model.to(inputs.device)
-            scores = {
-                split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out
-            }
+            scores = {split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out}
             write_text(path, json.dumps(scores))
 
         key = fingerprint(inputs.corpus_key, code_fingerprint("evaluation/metrics.py", "boxes.py"))
-        return json.loads(ensure(self.model_path.with_name(f"scores-{key}.json"), make).read_text())
+        path = ensure(self.model_path.with_name(f"scores-{key}.json"), make)
+        return parse_json(path.read_text(), path)

@@ -14,6 +14,7 @@ from jupyter_client.manager import AsyncKernelManager
 
 from cliora.errors import ClioraError, InputError, unknown_name
 from cliora.progress import log
+from cliora.storage import write_text
 from cliora.workbook.artefacts import claim
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
@@ -24,7 +25,7 @@ class _ThisPython(AsyncKernelManager):
 
     @property
     def kernel_spec(self) -> KernelSpec:
-        return KernelSpec(**get_kernel_dict(extra_arguments=["--log-level=ERROR"]))
+        return KernelSpec(**get_kernel_dict(extra_arguments=["--log-level=CRITICAL"]))
 
 
 def bundled_notebooks() -> list[Path]:
@@ -47,6 +48,17 @@ def find_notebook(name: str) -> Path:
     return known[name]
 
 
+def copy_notebooks(folder: Path) -> list[Path]:
+    """Copy the workbook into `folder`, for editing. Nothing is copied if that would overwrite an edit."""
+    copies = {folder / path.name: path.read_bytes() for path in bundled_notebooks()}
+    for path, content in copies.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path}: exists and differs from the original; choose another folder")
+    for path, content in copies.items():
+        write_text(path, content.decode())
+    return list(copies)
+
+
 def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     """Run the named notebooks, or all that the corpus allows, and return the results folder."""
     settings = Settings(**parameters)
@@ -54,11 +66,11 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     folder = settings.out_folder / "notebooks"
     with claim(folder, wait=False) as ours:
         if not ours:
-            raise ClioraError(
-                f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out"
-            )
+            raise ClioraError(f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out")
         study = Study(settings)  # so that bad input is refused before any notebook starts
         has_images, _ = study.has_images, study.example
+        if not any(path.name.startswith("01_") for path in notebooks):  # that one announces it itself
+            study.announce()
         del study
         folder.mkdir(exist_ok=True)
         # Every notebook takes every setting, also those that its parameters cell does not list.
@@ -95,11 +107,9 @@ def _execute(path: Path, output: Path, parameters: dict[str, Any]) -> None:
             stderr_file=sys.stderr,
         )
     except papermill.PapermillExecutionError as error:
-        cause = (
-            error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
-        )
+        cause = error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
         raise ClioraError(f"{cause}\n(in cell {error.exec_count} of {output})") from error
     except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
         raise ClioraError(
-            f"{path.name}: {error}. Finished epochs are kept; run the command again."
+            f"{path.name}: {error}. If memory ran out, lower batch_size or max_length. Finished epochs are kept."
         ) from error

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from cliora.corpus.load import corpus_name
 from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import InputError, unknown_name
 from cliora.models import FORMULATIONS
@@ -27,7 +28,14 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 # The built-in corpus has a small vocabulary, and needs no download.
-_BUILT_IN_LAPTOP = {"dim": 64, "diora_epochs": 3, "diora_rate": 5e-3, "max_length": 14, "cliora_rate": 1e-3}
+_BUILT_IN_LAPTOP = {
+    "dim": 64,
+    "diora_epochs": 3,
+    "cliora_epochs": 3,
+    "diora_rate": 5e-3,
+    "cliora_rate": 2e-3,
+    "max_length": 14,
+}
 # On its small grammar a random W decides the tree for good, and its things are not the large regions.
 _BUILT_IN_CHOICES = {"score_init": 0.0, "region_prior": 0.0}
 CHOICES = ("composition", "score_init", "region_prior")  # settings that override the formulation's
@@ -39,7 +47,7 @@ _OF_DIORA = (
     *("diora_epochs", "diora_rate", "batch_size", "max_length", "negatives", "bf16"),
 )
 _OF_CONTINUED = (*_OF_DIORA, "cliora_epochs", "cliora_rate")
-_OF_REGIONS = ("regions", "region_count")
+_OF_REGIONS = ("regions", "detector_weights", "region_count")
 
 
 def _no_bool(value: object) -> object:
@@ -85,7 +93,8 @@ class Settings(BaseModel):
     vocabulary_size: Annotated[Count, Field(gt=2)] = 10_000
     train_captions: Count | None = None
     word_vectors: Text = DEFAULT_MODEL
-    regions: Literal["auto", "extract"] = "auto"
+    regions: Literal["auto", "extract", "faster_rcnn"] = "auto"
+    detector_weights: Text | None = None
     region_count: Count = 36
 
     formulation: Literal["default", "released", "printed"] = "default"
@@ -115,9 +124,7 @@ class Settings(BaseModel):
         given = {name: value for name, value in given.items() if value is not None and value != "None"}
         preset, name = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
         formulation = FORMULATIONS.get(name, FORMULATIONS["default"])  # a wrong name is refused below
-        values = _PRESETS.get(preset, _PRESETS["laptop"]) | {
-            key: getattr(formulation, key) for key in CHOICES
-        }
+        values = _PRESETS.get(preset, _PRESETS["laptop"]) | {key: getattr(formulation, key) for key in CHOICES}
         if "data" not in given:
             values |= {"word_vectors": "contexts"} | (_BUILT_IN_LAPTOP if preset == "laptop" else {})
             values |= _BUILT_IN_CHOICES if name == "default" else {}
@@ -132,10 +139,10 @@ class Settings(BaseModel):
                 raise unknown_name("ablation", name, ABLATIONS)
         if len(set(self.seeds)) < len(self.seeds):
             raise InputError(f"parameter seeds = {given['seeds']!r}: a seed is repeated")
+        if self.detector_weights and self.regions != "faster_rcnn":
+            raise InputError("parameter detector_weights is for regions = faster_rcnn")
         if self.jobs > 1 and self.uses_torchrun:
-            raise InputError(
-                "use either jobs (several runs at once) or processes (one run on several devices)"
-            )
+            raise InputError("use either jobs (several runs at once) or processes (one run on several devices)")
 
     @property
     def uses_torchrun(self) -> bool:
@@ -143,7 +150,7 @@ class Settings(BaseModel):
 
     @property
     def corpus_name(self) -> str:
-        return "scenes" if self.data is None else Path(self.data).expanduser().resolve().name
+        return "scenes" if self.data is None else corpus_name(Path(self.data))
 
     @property
     def out_folder(self) -> Path:
@@ -170,6 +177,8 @@ class Settings(BaseModel):
 def _part(field: str, value: Any) -> str:
     if field in ("formulation", "composition", "regions"):
         return value
+    if field == "detector_weights":
+        return f"detector={Path(value).name}"
     if field == "word_vectors":
         return "random_words" if value == "random" else f"words={Path(value).name}"
     return field if value is True else f"{field}={value}"

@@ -1,19 +1,22 @@
 """One corpus under one set of settings: trains what is missing, and keeps the results folder up to date."""
 
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus
+from cliora.corpus import Caption, Corpus, Vocabulary
 from cliora.errors import InputError
 from cliora.evaluation import ceilings, evaluate, largest_box, read_results, trivial_parses
 from cliora.evaluation.baselines import TRIVIAL_TREES
 from cliora.evaluation.metrics import reference_spans
 from cliora.evaluation.results import record
 from cliora.models import Cliora, load_checkpoint
+from cliora.progress import log
 from cliora.regions import RegionStore
+from cliora.storage import atomic, write_text
 from cliora.structure import Parse
 from cliora.training import Examples
 from cliora.workbook import launch
@@ -29,6 +32,17 @@ class Study:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._inputs = Inputs(settings)
+
+    def announce(self) -> None:
+        """Log which scores this corpus cannot give, and list what was skipped of it in ``skipped.txt``."""
+        for notice in self._inputs.notices():
+            log.warning("%s", notice)
+        listing = self.settings.out_folder / "skipped.txt"
+        if skipped := self.corpus.skipped:
+            write_text(listing, "".join(f"{entry}\n" for entry in skipped))
+            log.warning("skipped %d, all listed in %s; the first is %s", len(skipped), listing, skipped[0])
+        else:
+            listing.unlink(missing_ok=True)
 
     @property
     def corpus(self) -> Corpus:
@@ -52,9 +66,7 @@ class Study:
         """The validation caption that the parameter `example` numbers."""
         captions, index = self.corpus.splits["val"], self.settings.example
         if index >= len(captions):
-            raise InputError(
-                f"parameter example = {index}: the validation split has {len(captions)} captions"
-            )
+            raise InputError(f"parameter example = {index}: the validation split has {len(captions)} captions")
         return captions[index]
 
     def examples(self, split: str, *, regions: bool = False) -> Examples:
@@ -63,17 +75,13 @@ class Study:
 
     def train(self, *names: str) -> pd.DataFrame:
         """Train and score ``diora``, ``cliora`` or ablations for every seed. Returns their result rows."""
-        runs = [
-            Run(self._inputs, name, seed) for seed in self.settings.seeds for name in dict.fromkeys(names)
-        ]
+        runs = [Run(self._inputs, name, seed) for seed in self.settings.seeds for name in dict.fromkeys(names)]
         self._complete(runs)
         if not runs:
             return pd.DataFrame(columns=["corpus", "system", "variant", "split", "seed", "metric", "value"])
         results = read_results(self.settings.out_folder)
         wanted = {self._identity(run) for run in runs}
-        return results[
-            [key in wanted for key in zip(results.system, results.variant, results.seed, strict=True)]
-        ]
+        return results[[key in wanted for key in zip(results.system, results.variant, results.seed, strict=True)]]
 
     def is_trained(self, name: str, seed: int | None = None) -> bool:
         """Whether `model` and `parses` would find their model without training it."""
@@ -94,8 +102,7 @@ class Study:
         name = self.corpus.name
         for keep in (False, True):
             settings = self.settings.model_copy(update={"keep_punctuation": keep})
-            same = keep == self.settings.keep_punctuation
-            corpus = self.corpus if same else load_corpus(self.corpus.folder, keep_punctuation=keep)
+            corpus = self._inputs.corpus_with(keep)
             variant = settings.variant("right")
             for split in self._inputs.held_out:
                 captions = corpus.splits[split]
@@ -158,6 +165,10 @@ class Study:
         for epoch in made.pop("history"):
             rows["curves"] += _rows((self.corpus.name, system, variant, seed, epoch.pop("epoch")), epoch)
         self._record(rows, {f"{system}/{variant}/{seed}": made})
+        if run.name == system:  # DIORA and CLIORA proper, under names that a person can type
+            name = "-".join(part for part in (system, variant, f"seed{seed}") if part != "default")
+            with atomic(self.settings.out_folder / "models" / f"{name}.safetensors") as copy:
+                shutil.copyfile(run.model_path, copy)
 
     def _identity(self, run: Run) -> tuple[str, str, int]:
         return run.recipe.system, self.settings.variant(run.name), run.seed

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# The torch that the results were made with. For another build: make TORCH='torch==2.11.*' …
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: workbook test lab lint install notebooks
+
+workbook: $(READY)
+	$(BIN)/cliora run
+
+test: $(READY)
+	$(BIN)/pytest
+
+lab: $(READY)
+	CLIORA_RUNS="$(CURDIR)/runs" $(BIN)/jupyter lab notebooks
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(READY)
+
+# Renews the committed notebook outputs and figures/scenes/ from a run that starts afresh.
+notebooks: $(READY)
+	rm -rf runs/committed
+	$(BIN)/cliora run --out runs/committed
+	$(BIN)/python tools/refresh_notebooks.py runs/committed
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

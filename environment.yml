@@ -1,0 +1,29 @@
+# The conda route: `micromamba create -f environment.yml` (or mamba, or conda), from this folder.
+name: cliora
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11,<3.13
+  - beautifulsoup4>=4.13
+  - filelock>=3.13
+  - h5py>=3.11
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - nltk>=3.9
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=11.0
+  - pydantic>=2.8
+  - pytorch>=2.11
+  - safetensors>=0.4
+  - scipy>=1.13
+  - seaborn-base>=0.13
+  - torchvision>=0.26
+  - transformers>=5.0
+  - pip
+  - pip:
+      - -e .

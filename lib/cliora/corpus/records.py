@@ -1,0 +1,50 @@
+"""What every caption file comes down to: an image, a text, and perhaps a split."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cliora.corpus.text import check_length, tokenise
+from cliora.corpus.types import Caption
+from cliora.errors import InputError
+
+# The names that a column or a key may have, likeliest first.
+_NAMES = {
+    "caption": ("caption", "captions", "captiontext", "comment", "sentence", "sentences", "description", "text"),
+    "image": (
+        *("filename", "imagename", "imagefile", "imagefilename", "imagepath", "image", "img", "file"),
+        *("photo", "picture", "filepath", "path", "imageid", "imgid", "photoid"),
+    ),
+    "split": ("split",),
+}
+SPLIT_NAMES = {"train": "train", "training": "train", "restval": "train", "test": "test", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(("val", "dev", "valid", "validation"), "val")
+
+
+class Record(NamedTuple):
+    caption: Caption  # punctuation kept; it may have no words
+    split: str | None = None
+
+
+def find_fields(names: Sequence[str]) -> dict[str, int]:
+    """Which of `names` is the ``caption``, the ``image`` and the ``split``. Case and spacing do not matter."""
+    plain = [re.sub(r"[\W_]", "", name).lower() for name in names]
+    found = {field: [plain.index(name) for name in known if name in plain] for field, known in _NAMES.items()}
+    return {field: indices[0] for field, indices in found.items() if indices}
+
+
+def make_record(place: str, text: object, image: object = None, split: object = None) -> Record:
+    """Check and tokenise one caption. `image` is None if the file has no images, and empty if this row has none."""
+    if not isinstance(text, str):
+        raise InputError(f"{place}: the caption must be text, not {text!r:.60}")
+    if isinstance(image, bool) or not isinstance(image, str | int | None):
+        raise InputError(f"{place}: the image must be a name or a number, not {image!r:.60}")
+    name = None if image is None else str(image).strip()
+    if name and re.fullmatch(r"\d[.,]\d+E\+\d+", name):
+        raise InputError(f"{place}: a spreadsheet has rounded the image id to {name}; format the column as text")
+    named = None if split is None else str(split).strip().lower()
+    if named is not None and named not in SPLIT_NAMES:
+        raise InputError(f"{place}: the split must be train, val or test, not {split!r}")
+    tokens = tokenise(text)
+    check_length(tokens, place)
+    return Record(Caption(tokens, name, place=place), named and SPLIT_NAMES[named])

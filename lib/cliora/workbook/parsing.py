@@ -1,0 +1,144 @@
+"""What ``cliora parse`` does: a trained model, applied to a user's captions and photographs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from cliora.corpus import Caption, Picture, Vocabulary, load_corpus
+from cliora.corpus.files import read_caption_file
+from cliora.corpus.json_captions import parse_json
+from cliora.corpus.pictures import find_pictures
+from cliora.corpus.text import read_text
+from cliora.corpus.vectors import read_vectors
+from cliora.corpus.vocabulary import UNKNOWN
+from cliora.errors import InputError, unknown_name
+from cliora.models import Checkpoint, import_released, load_checkpoint
+from cliora.progress import log
+from cliora.regions import (
+    BlobExtractor,
+    Extractor,
+    FasterRcnnExtractor,
+    OwlVitExtractor,
+    RegionStore,
+    extract_regions,
+    import_features,
+)
+from cliora.storage import require
+from cliora.structure import Parse
+from cliora.training import Examples, predict
+from cliora.training.distributed import pick_device
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParseRequest:
+    """The command's arguments."""
+
+    captions: Path
+    model: Path | None
+    split: str | None
+    images: Path | None
+    regions: Path | None
+    detector_weights: Path | None
+    vocabulary: Path | None
+    word_vectors: Path | None
+    device: str
+
+
+def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
+    """Every caption with its parse, in input order. A caption without words has an empty one."""
+    device = pick_device(request.device)
+    captions, pictures = _read_captions(request)
+    checkpoint = _read_model(request)
+    worded = [caption for caption in captions if caption.tokens]
+    vocabulary = Vocabulary(checkpoint.words)
+    tokens = [vocabulary.encode(caption.tokens) for caption in worded]
+    with TemporaryDirectory() as scratch:
+        examples = Examples(tokens)
+        if worded and (request.images or request.regions):
+            for caption in worded:
+                if not caption.image:
+                    raise InputError(f"{caption.place}: names no image, so it cannot be grounded")
+            images = [caption.image or "" for caption in worded]
+            store = _regions(request, checkpoint, {image: pictures[image] for image in images}, Path(scratch))
+            examples = Examples(tokens, images, store)
+        parses = iter(predict(checkpoint.model.to(device), examples))
+    for caption in captions:
+        if not caption.tokens:
+            log.warning("%s: the caption has no words, so its tree is empty", caption.place)
+        yield caption, next(parses) if caption.tokens else Parse((), () if examples.regions else None)
+
+
+def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Picture]]:
+    if request.images and not request.images.is_dir():
+        raise InputError(f"{request.images}: no such folder")
+    known: dict[str, Picture] = {}
+    if request.captions.is_dir() or request.split:
+        corpus = load_corpus(request.captions)
+        if request.split and request.split not in corpus.splits:
+            raise unknown_name("split", request.split, corpus.splits)
+        for entry in corpus.skipped:
+            log.warning("skipped %s", entry)
+        captions = [c for name, split in corpus.splits.items() if request.split in (None, name) for c in split]
+        known = corpus.pictures
+    else:
+        captions = [record.caption.without_punctuation() for record in read_caption_file(request.captions)[1]]
+    names = dict.fromkeys(caption.image for caption in captions if caption.image)
+    if request.images:
+        return captions, find_pictures(names, request.images)
+    return captions, {name: known.get(name, Picture(Path(name))) for name in names}
+
+
+def _read_model(request: ParseRequest) -> Checkpoint:
+    if request.model is None:
+        raise InputError(
+            "no model ships with this release; give --model, such as a run's models/cliora-seed0.safetensors"
+        )
+    with require(request.model).open("rb") as file:
+        start = file.read(9)
+    if start[8:] == b"{" or not start.startswith((b"PK", b"\x80")):  # safetensors, or nothing that we know
+        return load_checkpoint(request.model)
+    if request.vocabulary is None:
+        raise InputError(f"{request.model}: the release's checkpoints hold no words; give --vocabulary flickr.dic.json")
+    index = parse_json(read_text(request.vocabulary), request.vocabulary)
+    numbered = isinstance(index, dict) and all(type(number) is int for number in index.values())
+    if not numbered or sorted(index.values()) != list(range(len(index))) or UNKNOWN not in index:
+        raise InputError(f"{request.vocabulary}: expected an object that numbers its words from 0, {UNKNOWN} too")
+    words, table = tuple(sorted(index, key=index.get)), None
+    if request.word_vectors:
+        found = read_vectors([*map(str.lower, words), "a"], request.word_vectors)
+        if "a" not in found:
+            raise InputError(f"{request.word_vectors}: has no vector for 'a', which the release gives to missing words")
+        table = torch.tensor(np.stack([found.get(word.lower(), found["a"]) for word in words]))
+    model = import_released(request.model, table)
+    if model.config.vocabulary_size != len(words):
+        raise InputError(f"{request.vocabulary}: {len(words)} words for a model of {model.config.vocabulary_size}")
+    return Checkpoint(model, words)
+
+
+def _regions(request: ParseRequest, checkpoint: Checkpoint, pictures: dict[str, Picture], scratch: Path) -> RegionStore:
+    config, count = checkpoint.model.config, checkpoint.record.get("region_count", 36)
+    if not config.grounds:
+        raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
+    if request.regions is None:
+        extractors: list[Extractor] = [
+            OwlVitExtractor(device := str(pick_device(request.device))),
+            FasterRcnnExtractor(request.detector_weights, device),
+            BlobExtractor(),
+        ]
+        for extractor in extractors:
+            if extractor.name == checkpoint.extractor:
+                return extract_regions(pictures, extractor, scratch / "regions.h5", count)
+        raise InputError(
+            f"{request.model}: was trained on features ({checkpoint.extractor or 'the authors’ own'}) that none of "
+            "the extractors here makes. Give those features with --regions, or a Faster R-CNN's --detector-weights."
+        )
+    if request.regions.is_dir():
+        store = import_features(request.regions, pictures, scratch / "regions.h5", count)
+    else:
+        store = RegionStore(request.regions)
+    checkpoint.check_features(store.extractor, store.feature_dim)
+    return store

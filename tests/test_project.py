@@ -1,0 +1,90 @@
+"""The layout, the dependency lists, the benchmark's command, and the files of every released format version."""
+
+import ast
+import json
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from cliora.evaluation import read_results
+from cliora.models import Batch, load_checkpoint
+from cliora.regions import RegionStore
+from cliora.training import Examples, Schedule, train
+from cliora.workbook import Settings
+
+ROOT = Path(__file__).parents[1]
+STAGES = ["corpus", "regions", "chart", "models", "training", "evaluation", "figures", "workbook", "benchmark"]
+
+
+def imported_stages(stage):
+    trees = [ast.parse(path.read_bytes()) for path in (ROOT / "lib" / "cliora" / stage).glob("*.py")]
+    modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    return {module.split(".")[1] for module in modules if module.startswith("cliora.")} & set(STAGES)
+
+
+def test_no_stage_imports_a_later_one():
+    for index, stage in enumerate(STAGES):
+        assert imported_stages(stage) <= set(STAGES[: index + 1]), stage
+    assert imported_stages("chart") == {"chart"}
+    assert not imported_stages("evaluation") & {"chart", "models", "training"}
+
+
+def test_training_and_the_benchmark_need_only_torch_and_numpy(run_python):
+    done = run_python("""
+        import sys
+        for name in "matplotlib IPython pandas pydantic nltk h5py PIL safetensors numba scipy bs4".split():
+            sys.modules[name] = None
+        import cliora.cli, cliora.benchmark.step as bench
+        setup = dict(device="cpu", threads=2, composition="pooled", dim=8, backend="auto", batch=2, length=3, steps=1)
+        print(bench._measure(setup | dict(bf16=False, cuda_graphs=False))["seconds"] > 0)
+    """)
+    assert done.stdout == "True\n", done.stderr[-3000:]
+
+
+def test_bench_reports_each_composition(cliora):
+    (figures,) = cliora("bench", "--length", 4, "--batch", 3, "--dim", 8, "--steps", 1, "--device", "cpu")
+    assert set(figures["step_seconds"]) == set(figures["peak_mb"]) == {"per_split", "pooled"}
+    assert figures["T_seconds"] == pytest.approx(12 * 64 * 3 * 60 / (figures["matmul_gflops"] * 1e9))
+
+
+def test_environment_yml_is_in_step_with_pyproject():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    *conda, _ = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    names = {re.sub(r"^pytorch", "torch", entry).replace("-base", "") for entry in conda[1:]} - {"pip"}
+    assert names == {*project["dependencies"], *project["optional-dependencies"]["frcnn"]}
+
+
+def test_every_parameter_is_documented():
+    documented = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs" / "parameters.md").read_text(), re.MULTILINE))
+    assert set(Settings.model_fields) <= documented
+
+
+def test_version_1_files_open_whole(fixtures, tmp_path):
+    folder = fixtures / "formats" / "v1"
+    expected = json.loads((folder / "expected.json").read_text())
+
+    store = RegionStore(folder / "regions.h5")
+    assert (store.images, store.extractor, store["b"].labels) == (("a", "b"), "fixture", ("dog",))
+    assert store["a"].features.tolist() == [[0, 1, 2], [3, 4, 5]] and store["b"].boxes.tolist() == [[1, 2, 30, 40]]
+
+    checkpoint = load_checkpoint(folder / "model.safetensors")
+    assert (checkpoint.words, checkpoint.extractor) == (("<unk>", "a", "dog", "runs"), "fixture")
+    examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], store)
+    assert checkpoint.model(examples.batch([0, 1], torch.arange(4))).total.item() == pytest.approx(
+        expected["loss"], 1e-4
+    )
+    assert [list(span) for span in checkpoint.model.parse(Batch(torch.tensor([[1, 2, 3, 0, 2]])))[0].spans] == expected[
+        "spans"
+    ]
+
+    state = shutil.copy(folder / "state.safetensors", tmp_path)
+    history = train(checkpoint.model, examples, examples, Schedule(epochs=2, rate=0.1), state=state)
+    assert [history[0], history[1]["epoch"]] == [expected["first_epoch"], 2]
+
+    for table, row in expected["rows"].items():
+        assert read_results(folder, table).to_numpy().tolist() == [row]

@@ -1,0 +1,94 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cliora import ClioraError, InputError
+from cliora.models import FORMULATIONS, Cliora
+from cliora.training import Examples, Schedule, predict, train
+from cliora.training.step import Stepper
+
+SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4)
+
+
+def test_an_epoch_serves_each_short_enough_caption_once_in_batches_of_one_length(examples):
+    plan = examples.plan(4, 5, np.random.default_rng(0))
+    assert sorted(i for batch in plan for i in batch) == [i for i, t in enumerate(examples.tokens) if len(t) <= 5]
+    assert all(len(batch) <= 4 and len({len(examples.tokens[i]) for i in batch}) == 1 for batch in plan)
+
+
+def test_shuffling_leaves_no_caption_its_image(examples):
+    shuffled = examples.with_shuffled_images(0).images
+    assert all(a != b for a, b in zip(shuffled, examples.images, strict=True))
+    assert sorted(shuffled) == sorted(examples.images)
+
+
+def test_predictions_come_in_input_order(examples, make_model):
+    model = make_model()
+    alone = [model.parse(examples.batch([i], boxes=True))[0] for i in range(len(examples))]
+    assert [(p.spans, p.boxes) for p in predict(model, examples)] == [(p.spans, p.boxes) for p in alone]
+
+
+def test_resuming_gives_the_weights_of_an_uninterrupted_run(examples, make_model, tmp_path):
+    config = replace(make_model().config, formulation=FORMULATIONS["default"], train_words=True)  # with dropout
+    whole = Cliora(config)
+    first, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
+    history = train(whole, examples, examples, SCHEDULE)
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    train(first, examples, examples, replace(SCHEDULE, epochs=1), state=tmp_path / "state")
+    again = train(resumed, examples, examples, SCHEDULE, state=tmp_path / "state")
+    assert [epoch["val_loss"] for epoch in again] == [epoch["val_loss"] for epoch in history]
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+    with pytest.raises(InputError, match="another model, schedule or corpus"):
+        train(resumed, examples, examples, replace(SCHEDULE, rate=0.5), state=tmp_path / "state")
+
+
+def test_the_epoch_of_lowest_validation_loss_is_kept(make_model):
+    model, seen = make_model(feature_dim=0), []
+
+    def monitor(model):
+        seen.append(copy.deepcopy(model.state_dict()))
+        return {"rising": len(seen)}
+
+    # Learning the training captions can only hurt on these validation captions.
+    training, validation = Examples([[1, 2, 3], [4, 5, 6]] * 10), Examples([[1, 5, 3], [4, 2, 6], [3, 2, 4]])
+    history = train(model, training, validation, replace(SCHEDULE, epochs=5), monitor=monitor)
+    best = np.argmin([epoch["val_loss"] for epoch in history])
+    assert best < 4
+    torch.testing.assert_close(model.state_dict(), seen[best], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda leaves: leaves * torch.nan, "epoch 2: the loss or its gradient is not finite"),
+        (lambda leaves: leaves.new_empty(1 << 48), "epoch 2: out of memory on . captions"),
+    ],
+)
+def test_a_fault_is_named_and_leaves_the_last_state_whole(fault, message, examples, make_model, tmp_path):
+    model, state = make_model(), tmp_path / "state"
+    train(model, examples, examples, replace(SCHEDULE, epochs=1), state=state)
+    before = state.read_bytes()
+    model.chart.register_forward_pre_hook(lambda _, inputs: (fault(inputs[0]), *inputs[1:]))
+    with pytest.raises(ClioraError, match=message):
+        train(model, examples, examples, SCHEDULE, state=state)
+    assert state.read_bytes() == before
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+def test_cuda_options_are_refused_on_a_cpu(make_model):
+    with pytest.raises(InputError, match="bf16 needs a CUDA device"):
+        Stepper(make_model(), 0.1, bf16=True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.parametrize("composition", ["pooled", "per_split"])
+@pytest.mark.parametrize("options", [{}, {"cuda_graphs": True}, {"bf16": True}, {"bf16": True, "cuda_graphs": True}])
+def test_cuda_steps_follow_the_cpu(composition, options, make_model, make_batch):
+    model = make_model(composition=composition)
+    steppers = Stepper(copy.deepcopy(model).cuda(), 1e-3, **options), Stepper(model, 1e-3)
+    for batch in [make_batch() for _ in range(6)]:
+        on_gpu, on_cpu = (stepper(batch).total.item() for stepper in steppers)
+        assert on_gpu == pytest.approx(on_cpu, rel=0.1 if options.get("bf16") else 1e-3)

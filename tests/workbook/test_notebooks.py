@@ -1,0 +1,101 @@
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from cliora.evaluation import read_results
+from cliora.workbook import Settings
+from cliora.workbook.artefacts import claim
+from cliora.workbook.runner import bundled_notebooks, find_notebook
+from cliora.workbook.systems import ABLATIONS
+
+
+@pytest.mark.parametrize("path", bundled_notebooks(), ids=lambda path: path.stem)
+def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
+    code = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert [cell for cell in code if "parameters" in cell.metadata.get("tags", ())] == code[:1]
+    declared = {}
+    exec(code[0].source, {}, declared)
+    assert Settings(**declared) == Settings()
+    kinds = {output.output_type for cell in code for output in cell.outputs}
+    assert "display_data" in kinds and "error" not in kinds
+    assert path.stat().st_size < 500_000
+
+
+def test_every_notebook_runs(cliora, tmp_path):
+    out = tmp_path / "a {b} 'c'"
+    assert cliora("run", "--preset", "quick", "--out", out) == [{"out": str(out)}]
+    assert sorted(path.name for path in (out / "notebooks").iterdir()) == [path.name for path in bundled_notebooks()]
+    results = read_results(out)
+    f1 = results[results.metric == "corpus_f1"]
+    expected = {(system, "default") for system in ("left", "right", "random", "diora", "cliora")}
+    expected |= {(recipe.system, name) for name, recipe in ABLATIONS.items()}
+    for split in ("val", "test"):
+        assert expected <= set(zip(f1.system[f1.split == split], f1.variant[f1.split == split], strict=True))
+    assert results.value.between(0, 100).all()
+    for pattern, count in (("*.pdf", 7), ("*.png", 7), ("table*.md", 5), ("table*.tex", 5)):
+        assert len(list(out.glob(pattern))) == count
+
+
+def test_photographs_and_captions_go_from_pixels_to_figures_and_boxes(real_data, cliora, tmp_path):
+    sample = real_data / "mscoco-sample"
+    cliora(
+        "run",
+        "1",
+        "2",
+        "5",
+        "6",
+        "9",
+        "--data",
+        sample,
+        "--preset",
+        "quick",
+        "--out",
+        tmp_path,
+        "-p",
+        "ablations",
+        "flf",
+    )
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"training_curves", "case_study"}
+    assert "has no reference trees, so there will be no F1" in (tmp_path / "notebooks" / "01_corpus.ipynb").read_text()
+    (tmp_path / "mine.csv").write_text("photo;caption\n000000006818.jpg;Two buckets in a white room.\n")
+    model = tmp_path / "models" / "cliora-seed0.safetensors"
+    (line,) = cliora("parse", tmp_path / "mine.csv", "--images", sample, "--model", model)
+    assert len(line["boxes"]) == 11 and all(
+        0 <= x1 < x2 <= 427 and 0 <= y1 < y2 <= 640 for x1, y1, x2, y2 in line["boxes"]
+    )
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
+    command = [sys.executable, "-m", "papermill", find_notebook("ablations"), "out.ipynb", "-p", "ablation", "flf"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode and "unknown parameter 'ablation'. Did you mean 'ablations'?" in done.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("diroa", "unknown notebook 'diroa'. Did you mean 'diora'?"),
+        ("-p dimm 3", "Did you mean 'dim'?"),
+        ("-p dim 3 -p dim 4", "given twice"),
+        ("--data nowhere", "nowhere: no such file or folder"),
+    ],
+)
+def test_run_refuses_before_any_notebook_starts(arguments, message, cliora, tmp_path):
+    assert message in cliora("run", *arguments.split(), "--out", tmp_path, fails=True)
+    assert not (tmp_path / "notebooks").exists()
+
+
+def test_a_second_run_in_one_folder_is_refused(cliora, tmp_path):
+    with claim(tmp_path / "notebooks"):
+        assert "another `cliora run` is writing" in cliora("run", "--out", tmp_path, fails=True)
+
+
+def test_copying_the_notebooks_never_overwrites_an_edit(cliora, tmp_path):
+    (copied,) = cliora("notebooks", tmp_path)
+    assert len(copied["notebooks"]) == len(bundled_notebooks()) >= 7
+    (tmp_path / "03_chart.ipynb").write_text("mine")
+    assert "03_chart.ipynb: exists and differs" in cliora("notebooks", tmp_path, fails=True)
+    assert (tmp_path / "03_chart.ipynb").read_text() == "mine"
