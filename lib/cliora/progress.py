@@ -8,10 +8,17 @@ log = logging.getLogger("cliora")
 _SECONDS_BETWEEN_LINES = 60
 
 
+class _ToStderr(logging.Handler):
+    """Looks standard error up for every line, because notebooks and test runners replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
 def show_progress() -> None:
     """Send the package's log lines to standard error."""
-    if not log.handlers:
-        log.addHandler(logging.StreamHandler(sys.stderr))
+    if not any(isinstance(handler, _ToStderr) for handler in log.handlers):
+        log.addHandler(_ToStderr())
         log.setLevel(logging.INFO)
         log.propagate = False
 

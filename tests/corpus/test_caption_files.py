@@ -41,6 +41,7 @@ FILES = {
     "unquoted.csv": "image,caption\n" + "".join(f"{image},{text}\n" for image, text in ROWS),
     "results.csv": "image_name| comment_number| comment\n{}| 0| {}\n{}| 4   {}\n{}| 0| {}\n".format(*sum(ROWS, ())),
     "Flickr8k.token.txt": "".join(f"{image}#{k}\t{text}\n" for k, (image, text) in enumerate(ROWS)),
+    "titled.token": "Exported today\n\n" + table(";", ("1.jpg#0", ROWS[0][1]), [(f"{i}#1", t) for i, t in ROWS[1:]]),
     "lines.jsonl": "\n\n".join(dumps({"Image": image, "caption": text}) for image, text in ROWS),
     "list.json": dumps([{"image": i, "captions": [t for j, t in ROWS if i == j]} for i in dict(ROWS)], indent=1),
     "coco.json": dumps(
@@ -117,9 +118,12 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("a.json", '{"images": [], "annotations": [{"image_id": 4}]}', r"annotations\[0\]: image_id 4 is not among"),
         ("a.jsonl", '{"caption": "a"}\n{"caption": 7}', "line 2: the caption must be text"),
         ("a.txt", "a dog\n" + "dog " * 201, "line 2: the caption has 201 tokens"),
+        ("a.txt", "a dog\t1.jpg#0\n", "line 1: a table needs a header"),
+        ("a.csv", "1.jpg,a dog\nimage,caption\n2.jpg,a cat\n", "line 1: a table needs a header"),
+        ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected <image>#<number>"),
         ("a.xlsx", "PK\3\4", "spreadsheet"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_an_ambiguous_file_is_refused_with_its_place(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
@@ -164,6 +168,12 @@ def test_given_splits_are_kept(tmp_path):
     assert images(tmp_path / "x.token") == {"train": ["2.jpg"], "val": ["1.jpg"], "test": ["0.jpg"]}
     with pytest.raises(InputError, match="both hold captions"):
         load_corpus(tmp_path)
+
+
+def test_two_spellings_of_one_file_are_one_image(tmp_path):
+    (tmp_path / "a.csv").write_text(table(rows=[("1.jpg", "a dog"), ("1.JPG", "a cat"), ("1", "a cow")]))
+    (tmp_path / "1.jpg").touch()
+    assert load_corpus(tmp_path).summary()["images"] == 1
 
 
 def test_an_image_name_that_two_files_have_is_refused(tmp_path):

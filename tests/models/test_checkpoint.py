@@ -50,7 +50,7 @@ def test_released_weights_without_their_word_vectors(released):
 
 
 def test_released_weights_with_unshared_passes_are_refused(released):
-    with pytest.raises(InputError, match="outside_score_func.mat differs"):
+    with pytest.raises(InputError, match=r"outside_score_func\.mat differs"):
         import_released(released | {"diora.outside_score_func.mat": torch.zeros(16, 16)})
 
 

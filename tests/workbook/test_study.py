@@ -67,10 +67,11 @@ def test_references_never_reach_training(options, scenes):
 @pytest.mark.parametrize("formulation", ["released", "printed"])
 def test_the_papers_formulations_train(formulation, options):
     results = Study(Settings(**options, formulation=formulation)).train("cliora")
-    assert set(results.variant) == {formulation} and set(results.split) == {"val", "test"}
+    variant = f"{formulation}+random_words+dim=8+batch_size=4"
+    assert set(results.variant) == {variant} and set(results.split) == {"val", "test"}
     assert {"corpus_f1", "sentence_f1", "grounding_accuracy", "ccrr"} <= set(results.metric)
     record = json.loads(Settings(**options).out_folder.joinpath("config.json").read_text())["runs"]
-    made = record[f"cliora/{formulation}/0"]
+    made = record[f"cliora/{variant}/0"]
     assert made["environment"]["torch"] == torch.__version__ and made["schedule"]["seed"] == 0
     assert made["captions"] and made["regions"] and made["model"]["formulation"]["composition"] == "per_split"
 

@@ -1,6 +1,7 @@
 """Recognising a corpus by its content."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from cliora.corpus.entities import read_entities
@@ -114,4 +115,10 @@ def _read_files(files: list[Path], folder: Path) -> _Found:
     for caption, _ in records if images else ():
         if caption.image is None:
             raise InputError(f"{caption.place}: names no image, though other captions do")
-    return read[used[0]][0], assign_splits(records), find_pictures(images, folder), skipped
+    # One file under two spellings is one image, or it could land in two splits.
+    pictures = find_pictures(images, folder)
+    spelling = {picture.path: image for image, picture in sorted(pictures.items(), key=lambda item: item[0])}
+    if len(spelling) < len(pictures):
+        records = [Record(replace(c, image=spelling[pictures[c.image or ""].path]), split) for c, split in records]
+        pictures = {image: pictures[image] for image in spelling.values()}
+    return read[used[0]][0], assign_splits(records), pictures, skipped

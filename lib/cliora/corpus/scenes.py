@@ -24,7 +24,8 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
     for name in ("images", "Sentences", "Annotations", "trees"):
         (folder / name).mkdir(parents=True)
     for split, count in (("train", train), ("val", held_out), ("test", held_out)):
-        images, trees = [f"{split}{number:05d}" for number in range(count)], []
+        images = [f"{split}{number:05d}" for number in range(count)]
+        trees: list[str] = []
         for image in images:
             rng = Random(f"{seed}/{image}")
             things = sample_scene(rng)

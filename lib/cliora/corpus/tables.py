@@ -4,14 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from cliora.corpus.records import Record, find_fields, make_record
 from cliora.errors import InputError
 
 _DELIMITERS, _TITLE_LINES = ",;\t|", 30
-_TOKEN_LINE = re.compile(r"([^\t]+?)#\d+(?:[\t ]+(.*))?")
+_TOKEN_ROW = re.compile(r'"?(?:\S+|[^\t,;|]+\.\w+)#\d+"?([\t,;|])')  # <image>#<number>, then a delimiter
 _FILE_FIRST = re.compile(r'"?\S+\.(jpe?g|png)"?\s*[,;\t|]', re.IGNORECASE)
+_FILE_ANYWHERE = re.compile(r'\S\.(jpe?g|png)(#\d|"?\s*[,;\t|])|[,;\t|]\s*\S+\.(jpe?g|png)"?$', re.IGNORECASE)
 _KAGGLE = ["image_name", "comment_number", "comment"]
 
 
@@ -19,8 +21,6 @@ def read_table(path: Path, text: str) -> tuple[str, list[Record]] | None:
     """The table's kind and its records, or None if `text` is no table."""
     lines = text.split("\n")
     filled = [(number, line.strip()) for number, line in enumerate(lines, start=1) if line.strip()]
-    if re.match(r"\S+#\d+\t|\S+\.jpg#\d+ ", filled[0][1]):
-        return "Flickr token file", [_token_record(f"{path}, line {number}", line) for number, line in filled]
     named_table = path.suffix.lower() in (".csv", ".tsv")
     # In a plain file, only the pair of columns tells a header from a caption that begins "Text, ...".
     for needed in ({"caption", "image"}, {"caption"})[: 1 + named_table]:
@@ -31,18 +31,27 @@ def read_table(path: Path, text: str) -> tuple[str, list[Record]] | None:
             delimiter = max(_DELIMITERS, key=lambda mark: (len(find_fields(headers[mark])), len(headers[mark])))
             if needed <= find_fields(headers[delimiter]).keys():
                 return "table", list(_records(path, number, headers[delimiter], delimiter, lines[number:]))
-    if named_table or any(_FILE_FIRST.match(line) for _, line in filled[:_TITLE_LINES]):
-        raise InputError(
-            f"{path}, line {filled[0][0]}: a table needs a header that names its columns, such as 'image' and "
-            f"'caption'; found {filled[0][1][:80]!r}"
-        )
-    return None
+            if _FILE_FIRST.match(line):  # rows above a header would be lost as its title
+                break
+    for number, line in filled[:_TITLE_LINES]:
+        if (match := _TOKEN_ROW.match(line)) and (match[1] == "\t" or _FILE_ANYWHERE.search(line)):
+            records = _records(path, number - 1, ["image", "caption"], match[1], lines[number - 1 :])
+            return "Flickr token file", list(map(_without_number, records))
+        if _FILE_ANYWHERE.search(line):  # a row, so neither a title nor a plain caption
+            break
+    else:
+        if not named_table:
+            return None
+    raise InputError(
+        f"{path}, line {filled[0][0]}: a table needs a header that names its columns, such as 'image' and "
+        f"'caption'; found {filled[0][1][:80]!r}"
+    )
 
 
-def _token_record(place: str, line: str) -> Record:
-    if not (match := _TOKEN_LINE.fullmatch(line)):
-        raise InputError(f"{place}: expected <image>#<number>, a tab and the caption")
-    return make_record(place, match[2] or "", match[1])
+def _without_number(record: Record) -> Record:
+    if not (match := re.fullmatch(r"(.+)#\d+", record.caption.image or "")):
+        raise InputError(f"{record.caption.place}: expected <image>#<number>, a tab and the caption")
+    return Record(replace(record.caption, image=match[1]))
 
 
 def _records(path: Path, header_line: int, header: list[str], delimiter: str, lines: list[str]) -> Iterator[Record]:

@@ -55,7 +55,7 @@ def tokenise(line: str) -> tuple[str, ...]:
     """Lowercase tokens. Punctuation and clitics leave the word's edges; tokenised text keeps its tokens."""
     words = [normalise(word) for word in line.split()]
     # Only a line that ends in a separate mark tells us that a full stop within it is an abbreviation's.
-    tokenised = bool(words) and is_punctuation(words[-1])
+    tokenised = bool(words) and words[-1].isascii() and is_punctuation(words[-1])
     tokens: list[str] = []
     for word in words:
         abbreviation = tokenised and word.endswith(".") and word[:-1].isalpha()

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from random import Random
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from cliora.boxes import area
 from cliora.corpus.types import Caption
 from cliora.errors import unknown_name
 from cliora.evaluation.metrics import f1_scores, hits, reference_spans
-from cliora.regions.store import RegionStore
 from cliora.structure import Parse, Span
+
+if TYPE_CHECKING:  # that package loads torch, which scoring trees does not need
+    from cliora.regions import RegionStore
 
 TRIVIAL_TREES = ("left", "right", "random")
 
@@ -37,7 +40,7 @@ def _join(n: int, choose: Callable[[int], int]) -> tuple[Span, ...]:
     return tuple(sorted(spans, key=lambda span: (span[0], -span[1])))
 
 
-def largest_box(captions: Sequence[Caption], regions: RegionStore) -> dict[str, float]:
+def largest_box(captions: Sequence[Caption], regions: "RegionStore") -> dict[str, float]:
     """The grounding accuracy of always answering with the image's largest region."""
     outcomes = []
     for caption in captions:
@@ -47,7 +50,7 @@ def largest_box(captions: Sequence[Caption], regions: RegionStore) -> dict[str, 
     return {"grounding_accuracy": 100 * fmean(outcomes)} if outcomes else {}
 
 
-def ceilings(captions: Sequence[Caption], regions: RegionStore | None = None) -> dict[str, float]:
+def ceilings(captions: Sequence[Caption], regions: "RegionStore | None" = None) -> dict[str, float]:
     """The F1 of the best binary trees and, with `regions`, the accuracy of each phrase's best region.
 
     A binary tree can hold every reference span, but must have n − 2 spans where the reference has fewer.

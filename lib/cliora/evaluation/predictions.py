@@ -53,7 +53,7 @@ def format_prediction(caption: Caption, parse: Parse, form: str) -> str:
     """One line: our ``json``, unlabelled ``brackets``, or the ``release``'s parse.jsonl."""
     n, boxes = len(caption.tokens), [[round(x, 1) for x in box] for box in parse.boxes or ()]
     if form == "json":
-        entry = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
+        entry: dict[str, Any] = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
         return json.dumps(entry | ({} if parse.boxes is None else {"boxes": boxes}))
     if form == "brackets":
         words = [token.replace("(", "-LRB-").replace(")", "-RRB-") for token in caption.tokens]

@@ -40,9 +40,12 @@ def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not a UTF-8 CSV table ({str(error).strip()})") from error
     if sorted(frame.columns) != sorted(columns):
-        raise InputError(f"{path}, line 1: expected the header {','.join(columns)}")
+        raise InputError(f"{path}, line 1: expected a comma-separated file with the header {','.join(columns)}")
     frame = frame[columns].map(str.strip)
     frame = frame[(frame != "").any(axis=1)]
+    unnamed = (frame[[column for column in ("system", "variant", "metric") if column in columns]] == "").any(axis=1)
+    if unnamed.any():
+        raise InputError(f"{path}, line {unnamed.idxmax() + 2}: the row lacks its system, variant or metric")
     for column in _NUMBERS.keys() & set(columns):
         numbers = pd.to_numeric(frame[column], errors="coerce").astype(float)
         wrong = ~np.isfinite(numbers) | ((numbers % 1 != 0) & (_NUMBERS[column] is int))

@@ -28,7 +28,7 @@ def _pyramid(axes: Axes, tokens: Sequence[str], fills: dict[Span, Any], texts: d
         axes.text(x, y + 0.5, texts.get((i, j), ""), ha="center", va="center", size=6.5, color=INK)
     for i, token in enumerate(tokens):
         tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if n > 8 else {"ha": "center"}
-        axes.text(i + 0.5, -0.1, token, va="top", size=7.5, parse_math=False, **tilt)  # type: ignore[arg-type]
+        axes.text(i + 0.5, -0.1, token, va="top", size=7.5, parse_math=False, **tilt)
     axes.set(xlim=(0, n), ylim=(-0.6, n))
     axes.set_axis_off()
 

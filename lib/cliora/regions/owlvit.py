@@ -53,7 +53,7 @@ class OwlVitExtractor:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
-        resized = np.stack([image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for image in images])
+        resized = np.stack([np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for image in images])
         pixels = torch.tensor((resized / 255 - _MEAN) / _STD, dtype=torch.float32, device=self._device)
         grid = self._model.image_embedder(pixels.permute(0, 3, 1, 2), interpolate_pos_encoding=True)[0]
         patches = grid.flatten(1, 2)  # [B, P, 768]

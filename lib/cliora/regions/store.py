@@ -6,7 +6,8 @@ best first: ``images`` [N] (ids), ``counts`` [N], ``features`` [N, M, F], ``boxe
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,11 +28,26 @@ class Regions(NamedTuple):
     labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[h5py.File]:
+    file = h5py.File(path, "w", locking=False)
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):  # on a full disk closing fails too, and would hide the cause
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
 def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, count: int, extractor: str) -> None:
     """Stream `size` images into a new store, each with its first `count` regions."""
     images: list[str] = []
     names: dict[str, int] = {}
-    with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+    with atomic(path) as temporary, _writing(temporary) as file:
         file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
         counts = np.zeros(size, np.int32)
         boxes = np.zeros((size, count, 4), np.float32)

@@ -1,7 +1,7 @@
 """Replaying the chart's many small kernels as one CUDA graph. This code has not been run on a GPU."""
 
 from collections import Counter
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class GraphedPasses:
     def __init__(self, model: Cliora) -> None:
         self.model = model
         self.seen: Counter[tuple] = Counter()
-        self.graphs: dict[tuple, Callable[..., tuple]] = {}
+        self.graphs: dict[tuple, Any] = {}
 
     def __call__(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None) -> Cells:
         inputs = tuple(x for x in (leaves, context, mask) if x is not None)

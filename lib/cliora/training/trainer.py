@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -133,7 +133,7 @@ def _sweep(
     started = time.perf_counter()
     plan = examples.plan(schedule.batch_size, schedule.max_length, rng)
     count = min(schedule.negatives, int(np.count_nonzero(noise)))
-    sums: Counter[str] = Counter()
+    sums: dict[str, float] = defaultdict(float)
     loading = time.perf_counter() - started
     for indices in plan:
         started = time.perf_counter()

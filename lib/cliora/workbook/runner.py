@@ -39,7 +39,7 @@ def find_notebook(name: str) -> Path:
     """A notebook by path, or a bundled one by number (``4``), name (``diora``) or both (``04_diora``)."""
     if Path(name).is_file():
         return Path(name)
-    known = {}
+    known: dict[str, Path] = {}
     for path in bundled_notebooks():
         number, title = path.stem.split("_", 1)
         known |= dict.fromkeys((number, str(int(number)), title, path.stem, path.name), path)
