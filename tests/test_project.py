@@ -52,6 +52,14 @@ def test_bench_reports_each_composition(cliora):
     assert figures["T_seconds"] == pytest.approx(12 * 64 * 3 * 60 / (figures["matmul_gflops"] * 1e9))
 
 
+def test_bench_times_epochs(cliora, scenes, small_features):
+    small_features(scenes)
+    (corpus,) = cliora("bench", "--data", scenes, "--dim", 8)
+    (store,) = cliora("bench", "--images", 5, "--dim", 8, "--length", 3, "--batch", 2)
+    assert (corpus["epoch_captions"], store["epoch_captions"]) == (36, 5)
+    assert store["store_mb"] == pytest.approx(5 * 36 * 2048 * 4 / 1e6, rel=0.02)
+
+
 def test_environment_yml_is_in_step_with_pyproject():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     *conda, _ = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+__all__ = ["iou", "merge"]
+
 
 def area(boxes: ArrayLike) -> np.ndarray:
     """[…, 4] → […]."""

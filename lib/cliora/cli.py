@@ -73,15 +73,16 @@ def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _bench(args: argparse.Namespace) -> dict[str, Any]:
+    if args.data or args.images:
+        from cliora.benchmark.epoch import benchmark_corpus, benchmark_store
+
+        if args.data:
+            return benchmark_corpus(args.data, args.dim, args.device)
+        return benchmark_store(args.images, args.length, args.batch, args.dim, args.device)
     from cliora.benchmark.step import benchmark_step
 
     options = {"bf16": args.bf16, "cuda_graphs": args.cuda_graphs, "backend": args.backend}
-    figures = benchmark_step(args.length, args.batch, args.dim, args.device, args.steps, **options)
-    if args.data:
-        from cliora.benchmark.corpus import benchmark_corpus
-
-        figures |= benchmark_corpus(args.data, args.dim, args.device)
-    return figures
+    return benchmark_step(args.length, args.batch, args.dim, args.device, args.steps, **options)
 
 
 def _count(text: str) -> int:
@@ -151,7 +152,9 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
     bench.add_argument("--bf16", action="store_true", help="on CUDA")
     bench.add_argument("--cuda-graphs", action="store_true", help="on CUDA")
-    bench.add_argument("--data", metavar="DIR", help="also time parsing and an epoch on this corpus")
+    instead = bench.add_mutually_exclusive_group()
+    instead.add_argument("--data", metavar="DIR", help="instead, time parsing and an epoch on this corpus")
+    instead.add_argument("--images", type=_count, metavar="N", help="instead, time an epoch over N random images")
     return parser
 
 

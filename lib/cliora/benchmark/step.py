@@ -23,7 +23,7 @@ from cliora.training.distributed import pick_device
 from cliora.training.step import Stepper, check_options
 
 COMPOSITIONS = ("per_split", "pooled")
-_WORDS, _WORD_DIM, _REGIONS, _FEATURES, _NEGATIVES = 10_000, 384, 36, 2048, 100
+WORDS, WORD_DIM, REGIONS, FEATURES, _NEGATIVES = 10_000, 384, 36, 2048, 100
 
 
 def benchmark_step(
@@ -88,14 +88,14 @@ def _measure(setup: dict[str, Any]) -> dict[str, Any]:
     torch.set_num_threads(setup["threads"])
     torch.manual_seed(0)
     formulation = replace(FORMULATIONS["default"], composition=setup["composition"])
-    sizes = {"vocabulary_size": _WORDS, "word_dim": _WORD_DIM, "dim": setup["dim"], "feature_dim": _FEATURES}
+    sizes = {"vocabulary_size": WORDS, "word_dim": WORD_DIM, "dim": setup["dim"], "feature_dim": FEATURES}
     model = Cliora(ModelConfig(formulation=formulation, **sizes)).to(device)
     model.chart.backend = setup["backend"]
     stepper = Stepper(model, 1e-5, bf16=setup["bf16"], cuda_graphs=setup["cuda_graphs"])
     batch = Batch(
-        torch.randint(_WORDS, (setup["batch"], setup["length"])),
-        torch.randperm(_WORDS)[:_NEGATIVES],
-        torch.randn(setup["batch"], _REGIONS, _FEATURES),
+        torch.randint(WORDS, (setup["batch"], setup["length"])),
+        torch.randperm(WORDS)[:_NEGATIVES],
+        torch.randn(setup["batch"], REGIONS, FEATURES),
     )
     a, b, product = (torch.randn(rows, 400, device=device) for rows in (8192, 400, 8192))
     repeats = 25 if device.type == "cpu" else 1000  # long enough to feel a shared machine as a step does

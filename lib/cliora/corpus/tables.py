@@ -67,7 +67,7 @@ def _records(path: Path, header_line: int, header: list[str], delimiter: str, li
         if names == _KAGGLE and len(row) == 2:  # one row of Kaggle's results.csv lacks its second pipe
             row = [row[0], *row[1].split(maxsplit=1)]
         if len(row) > len(header):
-            if fields["caption"] != len(header) - 1:
+            if fields["caption"] != len(header) - 1 or delimiter == "\t":
                 raise InputError(
                     f"{place}: {len(row)} cells under {len(header)} columns; put a caption with {delimiter!r} in quotes"
                 )

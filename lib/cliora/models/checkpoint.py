@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cliora.errors import InputError
 from cliora.models.cliora import Cliora
-from cliora.models.config import Formulation, ModelConfig
+from cliora.models.config import ModelConfig
 from cliora.storage import atomic, check_format, require
 
 _KIND, _VERSION = "cliora-model", 1
@@ -71,7 +71,6 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
 def load_checkpoint(path: str | Path) -> Checkpoint:
     """The stored model, on the CPU and in evaluation mode."""
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
-    config = header["config"] | {"formulation": Formulation(**header["config"]["formulation"])}
-    model = Cliora(ModelConfig(**config), weights["words.weight"])
+    model = Cliora(ModelConfig.from_dict(header["config"]), weights["words.weight"])
     model.load_state_dict(weights)
     return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])

@@ -1,7 +1,7 @@
 """What defines a model, apart from its weights."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 from cliora.chart.passes import Composition
 
@@ -75,6 +75,11 @@ class ModelConfig:
     score_fusion: bool = True  # SLF in Table 4: the span loss
     word_loss: bool = True
     context: Literal["regions", "global", "language", "none"] = "regions"  # what both fusions see (Table 6)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of ``dataclasses.asdict``. A field that an older file lacks takes its default."""
+        return cls(**stored | {"formulation": Formulation(**stored["formulation"])})
 
     @property
     def has_context(self) -> bool:

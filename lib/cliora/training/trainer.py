@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cliora.errors import ClioraError, InputError
-from cliora.models import Batch, Cliora, Losses
+from cliora.models import Batch, Cliora, Losses, ModelConfig
 from cliora.models.checkpoint import read_tensors, write_tensors
 from cliora.progress import Progress, log
 from cliora.storage import fingerprint
@@ -67,17 +67,11 @@ def train(
             raise InputError(f"{name}: no {split} caption has at most {schedule.max_length} words")
     counts = np.bincount(np.concatenate(list(training.tokens)), minlength=model.config.vocabulary_size)
     noise = counts**0.75 / (counts**0.75).sum()
-    # More epochs may be added to a run; nothing else may change under it.
-    recipe = fingerprint(
-        asdict(model.config),
-        asdict(schedule) | {"epochs": None},
-        counts.tolist(),
-        list(training.images or ()),
-    )
+    data = fingerprint(counts.tolist(), list(training.images or ()))
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if state is not None and Path(state).exists():
-        history, best = _restore(Path(state), stepper, recipe)
+        history, best = _restore(Path(state), stepper, schedule, data)
         if len(history) > schedule.epochs:
             raise InputError(f"{state}: holds {len(history)} epochs, more than the {schedule.epochs} asked for")
         log.info("%s: resuming after epoch %d", name, len(history))
@@ -114,7 +108,7 @@ def train(
             best = {key: value.detach().cpu().clone() for key, value in _trainable(model).items()}
         history.append(record | figures)
         if state is not None and rank() == 0:
-            _save(Path(state), stepper, recipe, history, best)
+            _save(Path(state), stepper, {"schedule": asdict(schedule), "data": data, "history": history}, best)
         shown = {key: record[key] for key in ("train_loss", "val_loss")} | figures
         progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{k} {v:.2f}" for k, v in shown.items()))
     model.load_state_dict(best, strict=False)
@@ -157,18 +151,22 @@ def _trainable(model: Cliora) -> dict[str, Tensor]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
-def _save(path: Path, stepper: Stepper, recipe: str, history: list[Epoch], best: dict[str, Tensor]) -> None:
+def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, Tensor]) -> None:
     tensors = {f"last/{name}": weight for name, weight in _trainable(stepper.model).items()}
     tensors |= {f"best/{name}": weight for name, weight in best.items()}
     for name, parameter in _trainable(stepper.model).items():
         moments = stepper.optimiser.state.get(parameter, {})
         tensors |= {f"adam/{name}/{key}": value for key, value in moments.items()}
-    write_tensors(path, tensors, {"format": _KIND, "version": _VERSION, "recipe": recipe, "history": history})
+    write_tensors(
+        path, tensors, {"format": _KIND, "version": _VERSION, "config": asdict(stepper.model.config)} | header
+    )
 
 
-def _restore(path: Path, stepper: Stepper, recipe: str) -> tuple[list[Epoch], dict[str, Tensor]]:
+def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tuple[list[Epoch], dict[str, Tensor]]:
     tensors, header = read_tensors(path, _KIND, _VERSION)
-    if header["recipe"] != recipe:
+    # More epochs may be added to a run; nothing else may change under it.
+    stored = ModelConfig.from_dict(header["config"]), Schedule(**header["schedule"] | {"epochs": schedule.epochs})
+    if stored != (stepper.model.config, schedule) or header["data"] != data:
         raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
 
     def under(prefix: str) -> dict[str, Any]:

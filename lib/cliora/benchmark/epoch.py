@@ -1,0 +1,56 @@
+"""Parsing speed and the cost of an epoch, with the `pooled` composition."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from cliora.benchmark.step import FEATURES, REGIONS, WORD_DIM, WORDS, peak_mb, timed
+from cliora.models import Cliora, ModelConfig
+from cliora.regions.store import Regions, RegionStore, write_store
+from cliora.training import Examples, Schedule, predict, train
+from cliora.training.distributed import pick_device
+from cliora.workbook.inputs import Inputs
+from cliora.workbook.settings import Settings
+
+_TRAINING_CAPTIONS = 5000
+
+
+def benchmark_corpus(data: str, dim: int, device: str) -> dict[str, Any]:
+    """Held-out captions parsed a second, and an epoch on the first captions."""
+    with TemporaryDirectory() as folder:
+        inputs = Inputs(Settings(data=data, out=folder, device=device, train_captions=_TRAINING_CAPTIONS))
+        regions = inputs.has_images
+        features = inputs.regions.feature_dim if regions else 0
+        config = ModelConfig(vocabulary_size=len(inputs.vocabulary), word_dim=WORD_DIM, dim=dim, feature_dim=features)
+        model = Cliora(config).to(inputs.device)
+        predict(model, inputs.examples("val"))  # warm-up
+        text = inputs.examples(inputs.held_out[-1])
+        parsing = timed(lambda: predict(model, text), inputs.device)
+        training, validation = (inputs.examples(split, regions=regions) for split in ("train", "val"))
+        return {"parsed_captions_per_second": len(text) / parsing} | _epoch(model, training, validation, 32)
+
+
+def benchmark_store(images: int, length: int, batch: int, dim: int, device: str) -> dict[str, Any]:
+    """An epoch over a temporary store of random float32 regions, with one random caption for each image."""
+    rng, names = np.random.default_rng(0), [str(number) for number in range(images)]
+    entries = ((name, Regions(np.zeros((REGIONS, 4)), rng.random((REGIONS, FEATURES), "f4"))) for name in names)
+    with TemporaryDirectory() as folder:
+        write_store(path := Path(folder, "regions.h5"), entries, images, REGIONS, "random")
+        tokens, store = rng.integers(WORDS, size=(images, length)).tolist(), RegionStore(path)
+        config = ModelConfig(vocabulary_size=WORDS, word_dim=WORD_DIM, dim=dim, feature_dim=FEATURES)
+        model, few = Cliora(config).to(pick_device(device)), Examples(tokens[:batch], names[:batch], store)
+        _epoch(model, few, few, batch)  # warm-up
+        return {"store_mb": path.stat().st_size / 1e6} | _epoch(model, Examples(tokens, names, store), few, batch)
+
+
+def _epoch(model: Cliora, training: Examples, validation: Examples, batch: int) -> dict[str, Any]:
+    schedule = Schedule(epochs=1, rate=1e-5, batch_size=batch)
+    (epoch,) = train(model, training, validation, schedule, name="timing")
+    return {
+        "epoch_captions": len(training),
+        "epoch_seconds": epoch["seconds"],
+        "epoch_loading_share": epoch["loading_seconds"] / epoch["seconds"],
+        "epoch_peak_mb": peak_mb(next(model.parameters()).device),
+    }
