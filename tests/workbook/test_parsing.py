@@ -33,8 +33,9 @@ def test_boxes_are_in_the_photographs_pixels(model, cliora, tmp_path):
     image = Image.new("RGB", (3200, 640), "white")
     image.paste("red", (800, 160, 1600, 320))
     image.save(tmp_path / "wide.png")
-    (tmp_path / "captions.csv").write_text("image,caption\nwide,a b c d e f\n")
-    (line,) = cliora("parse", tmp_path / "captions.csv", "--model", model, "--images", tmp_path)
+    (tmp_path / "captions.csv").write_text("image,caption\nwide,a b c d e f\nlost.jpg,a b\n")
+    line, lost = cliora("parse", tmp_path / "captions.csv", "--model", model, "--images", tmp_path)
+    assert "boxes" not in lost and len(lost["spans"]) == 3
     assert len(line["boxes"]) == len(line["spans"]) == 11
     for box in line["boxes"]:
         assert box == [0, 0, 3200, 640] or box == pytest.approx([800, 160, 1600, 320], abs=25)

@@ -61,7 +61,7 @@ def test_references_never_reach_training(options, scenes):
         path.write_text("<annotation><size><width>128</width><height>128</height></size></annotation>")
     blind = Study(Settings(**options | {"out": options["out"] + "2"}))
     torch.testing.assert_close(blind.model("cliora").state_dict(), expected, atol=0, rtol=0)
-    assert read_results(options["out"] + "2").empty
+    assert blind.train("cliora").metric.empty
 
 
 @pytest.mark.parametrize("formulation", ["released", "printed"])

@@ -53,23 +53,33 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
     device = pick_device(request.device)
     captions, pictures = _read_captions(request)
     checkpoint = _read_model(request)
-    worded = [caption for caption in captions if caption.tokens]
-    vocabulary = Vocabulary(checkpoint.words)
-    tokens = [vocabulary.encode(caption.tokens) for caption in worded]
-    with TemporaryDirectory() as scratch:
-        examples = Examples(tokens)
-        if worded and (request.images or request.regions):
-            for caption in worded:
-                if not caption.image:
-                    raise InputError(f"{caption.place}: names no image, so it cannot be grounded")
-            images = [caption.image or "" for caption in worded]
-            store = _regions(request, checkpoint, {image: pictures[image] for image in images}, Path(scratch))
-            examples = Examples(tokens, images, store)
-        parses = iter(predict(checkpoint.model.to(device), examples))
-    for caption in captions:
+    model, vocabulary = checkpoint.model.to(device), Vocabulary(checkpoint.words)
+    seen, unseen = [], []
+    for index, caption in enumerate(captions):
         if not caption.tokens:
             log.warning("%s: the caption has no words, so its tree is empty", caption.place)
-        yield caption, next(parses) if caption.tokens else Parse((), () if examples.regions else None)
+        elif caption.image and (request.regions or (request.images and pictures[caption.image].path.is_file())):
+            seen.append(index)
+        else:
+            unseen.append(index)
+    if unseen and (request.images or request.regions):
+        problems = [f"{captions[i].place}: found no image {captions[i].image or 'name'!r}" for i in unseen]
+        if not seen:
+            raise InputError(f"{problems[0]}, nor any other, in {request.images or request.regions}")
+        for problem in problems:
+            log.warning("%s, so the caption has no boxes", problem)
+
+    def tokens(indices: list[int]) -> list[list[int]]:
+        return [vocabulary.encode(captions[index].tokens) for index in indices]
+
+    parses = dict(zip(unseen, predict(model, Examples(tokens(unseen))), strict=True))
+    if seen:
+        images = [captions[index].image or "" for index in seen]
+        with TemporaryDirectory() as scratch:
+            store = _regions(request, checkpoint, {image: pictures[image] for image in images}, Path(scratch))
+            parses.update(zip(seen, predict(model, Examples(tokens(seen), images, store)), strict=True))
+    for index, caption in enumerate(captions):
+        yield caption, parses.get(index, Parse(()))
 
 
 def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Picture]]:

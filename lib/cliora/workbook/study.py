@@ -81,7 +81,8 @@ class Study:
             return pd.DataFrame(columns=["corpus", "system", "variant", "split", "seed", "metric", "value"])
         results = read_results(self.settings.out_folder)
         wanted = {self._identity(run) for run in runs}
-        return results[[key in wanted for key in zip(results.system, results.variant, results.seed, strict=True)]]
+        keys = zip(results.system, results.variant, results.seed, strict=True)
+        return results.loc[[key in wanted for key in keys]]
 
     def is_trained(self, name: str, seed: int | None = None) -> bool:
         """Whether `model` and `parses` would find their model without training it."""
