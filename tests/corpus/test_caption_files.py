@@ -170,6 +170,21 @@ def test_given_splits_are_kept(tmp_path):
         load_corpus(tmp_path)
 
 
+def test_other_files_in_the_folder_are_passed_over_and_listed(tmp_path):
+    (tmp_path / "notes.txt").write_text("buy milk\n")
+    (tmp_path / "camera.json").write_text('{"iso": 100}')
+    with pytest.raises(InputError, match=r"camera\.json, line 1"):
+        load_corpus(tmp_path)
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / "annotations" / "all.csv").write_text(table())
+    corpus = load_corpus(tmp_path)
+    assert corpus.summary()["captions"] == 3
+    assert ["camera.json" in corpus.skipped[0], "notes.txt" in corpus.skipped[1]] == [True, True]
+    (tmp_path / "annotations" / "val.csv").write_text("1.jpg,no header\n")
+    with pytest.raises(InputError, match=r"val\.csv, line 1"):
+        load_corpus(tmp_path)
+
+
 def test_two_spellings_of_one_file_are_one_image(tmp_path):
     (tmp_path / "a.csv").write_text(table(rows=[("1.jpg", "a dog"), ("1.JPG", "a cat"), ("1", "a cow")]))
     (tmp_path / "1.jpg").touch()

@@ -110,12 +110,13 @@ def test_score_refuses_predictions_that_do_not_fit(predicted, message, cliora, t
 
 def test_rows_replace_their_own_run_and_other_studies_are_set_aside(tmp_path):
     def rows(*values):
-        return {"results": [('NA, "x"', "diora", "default", "val", seed, "f1", value) for seed, value in values]}
+        return {"results": [('=NA, "x"', "diora", "default", "val", seed, "f1", value) for seed, value in values]}
 
     record(tmp_path, {"preset": "quick"}, rows((0, 9), (1, 2)))
     record(tmp_path, {"preset": "quick"}, rows((0, 1), (2, 6)))
     (summary,) = summarise(read_results(tmp_path)).itertuples()
-    assert (summary.corpus, summary.mean, summary.std, summary.seeds) == ('NA, "x"', 3, pytest.approx(7**0.5), 3)
+    assert (summary.corpus, summary.mean, summary.std, summary.seeds) == ('=NA, "x"', 3, pytest.approx(7**0.5), 3)
+    assert (tmp_path / "results.csv").read_text().count("\n\"'=NA") == 3
     before = read_results(tmp_path)
     record(tmp_path, {"preset": "laptop"}, rows((0, 50)))
     assert read_results(tmp_path).value.tolist() == [50]

@@ -83,10 +83,10 @@ def test_parallel_jobs_give_the_results_of_one(options, one_thread):
     pd.testing.assert_frame_equal(together, alone)
 
 
-def test_two_processes_train_the_model_of_one(options, loopback):
+def test_two_processes_train_the_model_of_one(options):
     options |= {"diora_epochs": 2}  # DIORA has no dropout, which each process would draw for itself
     alone = Study(Settings(**options)).model("diora")
-    shared = Study(Settings(**options | {"out": options["out"] + "2", "processes": 2, "torchrun": loopback}))
+    shared = Study(Settings(**options | {"out": options["out"] + "2", "processes": 2}))
     torch.testing.assert_close(shared.model("diora").state_dict(), alone.state_dict(), atol=1e-3, rtol=0)
 
 

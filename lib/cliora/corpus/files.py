@@ -10,8 +10,6 @@ from cliora.corpus.text import read_text
 from cliora.corpus.trees import numbered_trees
 from cliora.errors import InputError
 
-PLAIN = "one caption a line"
-
 
 def read_caption_file(path: Path) -> tuple[str, list[Record]]:
     """The kind of file that `path` is, and its captions in order."""
@@ -26,7 +24,7 @@ def read_caption_file(path: Path) -> tuple[str, list[Record]]:
     elif start.startswith("(") and _mostly_brackets(start):
         kind, records = "bracketed trees", [Record(caption) for _, caption in numbered_trees(path)]
     else:
-        kind, records = read_table(path, text) or (PLAIN, plain_records(path, text))
+        kind, records = read_table(path, text) or ("one caption a line", plain_records(path, text))
     if not records:
         raise InputError(f"{path}: holds no captions")
     return kind, records
@@ -40,8 +38,4 @@ def plain_records(path: Path, text: str) -> list[Record]:
 def _mostly_brackets(text: str) -> bool:
     """Tells trees from captions of which the first happens to open with a remark in brackets."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    return (
-        text.count("(") > text.count(")")
-        or 2 * sum(line.endswith(")") for line in lines) > len(lines)
-        or text.count("(") > len(lines)
-    )
+    return text.count("(") > len(lines) or 2 * sum(line.endswith(")") for line in lines) > len(lines)

@@ -1,6 +1,7 @@
 """A folder of results: CSV tables, and ``config.json``, which holds their format version and what made them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ TABLES = {
     "constituents": (("corpus", "variant", "split", "label", "length", "value"), 3),
 }
 _NUMBERS = {"seed": int, "epoch": int, "length": int, "value": float}
+# A spreadsheet would run a corpus's name such as "=1+1" as a formula, unless an apostrophe stands before it.
+_FORMULA, _ESCAPED = re.compile(r"'*[=+@-]"), re.compile(r"^'(?='*[=+@-])")
 
 
 def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
@@ -41,7 +44,7 @@ def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
         raise InputError(f"{path}: not a UTF-8 CSV table ({str(error).strip()})") from error
     if sorted(frame.columns) != sorted(columns):
         raise InputError(f"{path}, line 1: expected a comma-separated file with the header {','.join(columns)}")
-    frame = frame[columns].map(str.strip)
+    frame = frame[columns].map(lambda cell: _ESCAPED.sub("", cell.strip()))
     frame = frame[(frame != "").any(axis=1)]
     unnamed = (frame[[column for column in ("system", "variant", "metric") if column in columns]] == "").any(axis=1)
     if unnamed.any():
@@ -86,8 +89,12 @@ def record(
             old = list(read_results(folder, table).itertuples(index=False)) if path.exists() else []
             replaced = {row[:depth] for row in new}
             frame = pd.DataFrame([*(row for row in old if row[:depth] not in replaced), *new], columns=columns)
-            frame = frame.sort_values(key, kind="stable")
+            frame = frame.sort_values(key, kind="stable").map(_as_text)
             write_text(path, frame.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

@@ -79,7 +79,8 @@ class ModelConfig:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of ``dataclasses.asdict``. A field that an older file lacks takes its default."""
-        return cls(**stored | {"formulation": Formulation(**stored["formulation"])})
+        fields: dict[str, Any] = stored | {"formulation": Formulation(**stored["formulation"])}
+        return cls(**fields)
 
     @property
     def has_context(self) -> bool:

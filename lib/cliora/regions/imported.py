@@ -9,8 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from cliora.corpus.folders import is_feature_table
 from cliora.corpus.json_captions import parse_json
-from cliora.corpus.load import is_feature_table
 from cliora.corpus.papers import open_array
 from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.text import read_text

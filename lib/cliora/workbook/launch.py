@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -37,9 +38,13 @@ def under_torchrun(run: Run) -> None:
         if not run.model_path.exists():
             options = [*shlex.split(settings.torchrun), f"--nproc-per-node={settings.processes}"]
             arguments = [*options, *_WORKER, str(_write_job([run], settings.device))]
-            if "--standalone" not in options:
+            environment = {}
+            if "--standalone" in options:  # stay on the loopback interface: a laptop's own name may not resolve
+                arguments.insert(0, "--local-addr=127.0.0.1")
+                environment["GLOO_SOCKET_IFNAME"] = socket.if_nameindex()[0][1]
+            else:
                 log.info("on each other machine, run: %s", shlex.join(["torchrun", *arguments]))
-            _supervise([[sys.executable, "-m", "torch.distributed.run", *arguments]], settings.processes)
+            _supervise([[sys.executable, "-m", "torch.distributed.run", *arguments]], settings.processes, **environment)
 
 
 def _write_job(runs: Sequence[Run], device: str) -> Path:
@@ -54,10 +59,10 @@ def _write_job(runs: Sequence[Run], device: str) -> Path:
     return path.resolve()
 
 
-def _supervise(commands: list[list[str]], workers: int) -> None:
+def _supervise(commands: list[list[str]], workers: int, **variables: str) -> None:
     """Run the commands at once, share the cores among `workers`, relay the output, and stop all if one fails."""
     threads = str(max(torch.get_num_threads() // workers, 1))
-    environment = os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, WATCH_PARENT: "1"}
+    environment = variables | os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, WATCH_PARENT: "1"}
     pipe, merged = subprocess.PIPE, subprocess.STDOUT
     processes = [
         subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=merged, text=True)

@@ -79,6 +79,11 @@ class Run:
         examples = self.inputs.examples(split, regions=self.uses_regions)
         return examples.with_shuffled_images(self.seed) if self.recipe.shuffled and examples.images else examples
 
+    def place(self, model: Cliora) -> Cliora:
+        """`model`, on the device and the kernels that the settings ask for."""
+        model.chart.backend = self.inputs.settings.backend
+        return model.to(self.inputs.device)
+
     def parse(self, model: Cliora, split: str) -> list[Parse]:
         parses = predict(model, self.examples(split))
         # Boxes in the wrong photograph mean nothing.
@@ -100,7 +105,7 @@ class Run:
         if rank() == 0:
             remove_leftovers(state)
         history = train(
-            model.to(inputs.device),
+            self.place(model),
             self.examples("train"),
             self.examples("val"),
             self.schedule,
@@ -134,7 +139,7 @@ class Run:
         inputs = self.inputs
 
         def make(path: Path) -> None:
-            model = load_checkpoint(self.model_path).model.to(inputs.device)
+            model = self.place(load_checkpoint(self.model_path).model)
             scores = {split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out}
             write_text(path, json.dumps(scores))
 

@@ -114,6 +114,7 @@ class Settings(BaseModel):
     jobs: Count = 1
     processes: Count = 1
     torchrun: Text = "--standalone"
+    backend: Literal["auto", "torch"] = "auto"
     bf16: bool = False
     cuda_graphs: bool = False
 

@@ -95,7 +95,7 @@ class Study:
     def parses(self, name: str, split: str = "val", seed: int | None = None) -> list[Parse]:
         """A trained model's parse of each caption of a split."""
         run = self._trained(name, seed)
-        return run.parse(load_checkpoint(run.model_path).model.to(self._inputs.device), split)
+        return run.parse(run.place(load_checkpoint(run.model_path).model), split)
 
     def record_baselines(self) -> pd.DataFrame:
         """Score the trivial trees with and without punctuation, the best binary tree, and count constituents."""
