@@ -16,7 +16,7 @@ def report(tmp_path):
             for seed, value in enumerate(values)
         ]
 
-    results = rows("diora", "default", 50, 54) + rows("cliora", "flf", 60, 61) + rows("diora", "dim=9", 1, 2)
+    results = rows("diora", "default", 50, 54) + rows("cliora", "flf", 60, 61, 0) + rows("diora", "dim=9", 1, 2)
     record(tmp_path, {}, {"results": results + rows("right", "default", 40, 40)})
     yield figures.Report(tmp_path)
     plt.close("all")
@@ -29,6 +29,7 @@ def test_tables_show_our_means_beside_the_quoted_ones(report):
         ("Right branching", "–", "40.0", "–", "1.7"),
         ("DIORA", "2", "52.0 ± 2.8", "–", "54.3 ± 2.0"),
     )
+    assert tables["table4"].rows[1][:3] == ("FLF", "2", "60.5 ± 0.7")  # DIORA has no third seed
     assert "quoted" in tables["table1"].header[-1] and r"a\_b" in tables["table1"].latex()
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cliora.evaluation.metrics import LABELS, LONGEST
-from cliora.figures.report import ROWS, Report
+from cliora.figures.report import ROWS, Report, on_shared_seeds
 from cliora.figures.style import GREY, INK, PALETTE
 
 _COLOURS = {
@@ -104,7 +104,7 @@ def plot_punctuation(report: Report) -> Figure | None:
 
 def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", "cliora")) -> Figure | None:
     """Validation figures after each epoch. What starts from DIORA counts its epochs on from DIORA's last."""
-    rows = report.rows(names, "curves")
+    rows = on_shared_seeds(report.rows(names, "curves"))
     if rows.empty:
         return None
     warm_up = report.rows(["diora"], "curves").epoch.max()
@@ -133,7 +133,7 @@ def plot_ablations(report: Report) -> Figure | None:
         "What the fusion sees (val)": ("val", ("cliora", "global", "none", "language", *controls)),
     }
     found = {title: report.rows(names, split=split, metric="corpus_f1") for title, (split, names) in groups.items()}
-    found = {title: rows for title, rows in found.items() if rows.name.nunique() > 1}
+    found = {title: on_shared_seeds(rows) for title, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
     figure, panels = plt.subplots(1, len(found), figsize=(3.8 * len(found), 2.6), sharex=True, squeeze=False)

@@ -34,6 +34,12 @@ def plain_variant(name: str) -> str:
     return "default" if ROWS[name][0] == name else name
 
 
+def on_shared_seeds(rows: pd.DataFrame) -> pd.DataFrame:
+    """Only the seeds that every system in `rows` has, if any. Otherwise an ablation would be one of seeds."""
+    shared = rows[rows.groupby("seed").name.transform("nunique") == rows.name.nunique()]
+    return shared if len(shared) else rows
+
+
 @cache
 def published() -> pd.DataFrame:
     """The paper's numbers. They are only ever shown as quoted, in columns of their own."""

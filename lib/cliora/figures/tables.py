@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cliora.evaluation.metrics import protocol
-from cliora.figures.report import ROWS, Report, plain_variant, published
+from cliora.figures.report import ROWS, Report, on_shared_seeds, plain_variant, published
 from cliora.storage import write_text
 
 _ABSENT = "–"
@@ -99,6 +99,8 @@ def _table(report: Report, subject: str, split: str, names: tuple[str, ...], met
     shown = split if (report.tables["results"].split == split).any() else "val"
     ours = pd.concat([report.rows(names, table, split=shown) for table in ("results", "bounds")])
     ours = ours[ours.metric.isin(metrics)]
+    if "continued" in names:
+        ours, subject = on_shared_seeds(ours), f"{subject}, on the seeds that the rows share"
     present = [name for name in names if (ours.name == name).any()]
     if not present or (len(present) == 1 < len(names)):
         return None
