@@ -77,7 +77,12 @@ class Run:
 
     def examples(self, split: str) -> Examples:
         examples = self.inputs.examples(split, regions=self.uses_regions)
-        return examples.with_shuffled_images(self.seed) if self.recipe.shuffled and examples.images else examples
+        if not (self.recipe.shuffled and examples.images):
+            return examples
+        if split != "train" and len(set(examples.images)) == 1:  # with none to swap with, it borrows one
+            borrowed = self.inputs.captions("train")[0].image or ""
+            return Examples(examples.tokens, [borrowed] * len(examples), examples.regions)
+        return examples.with_shuffled_images(self.seed)
 
     def place(self, model: Cliora) -> Cliora:
         """`model`, on the device and the kernels that the settings ask for."""
