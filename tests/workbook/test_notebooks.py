@@ -55,7 +55,7 @@ def test_photographs_and_captions_go_from_pixels_to_figures_and_boxes(real_data,
         tmp_path,
         "-p",
         "ablations",
-        "flf",
+        "shuffled",
     )
     assert {path.stem for path in tmp_path.glob("*.png")} == {"training_curves", "case_study"}
     assert "has no reference trees, so there will be no F1" in (tmp_path / "notebooks" / "01_corpus.ipynb").read_text()
