@@ -5,8 +5,21 @@ corpus → regions → chart → models → training → evaluation → figures 
 The public names are those in each package's ``__all__``.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from cliora.errors import ClioraError, InputError
 from cliora.structure import Box, Parse, Span
 
+if TYPE_CHECKING:
+    from cliora.workbook.applying import parse
+
 __version__ = "0.1.0"
-__all__ = ["Box", "ClioraError", "InputError", "Parse", "Span"]
+__all__ = ["Box", "ClioraError", "InputError", "Parse", "Span", "parse"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "parse":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from cliora.workbook.applying import parse  # on first use, since it loads torch and matplotlib
+
+    return parse

@@ -3,7 +3,9 @@
 A span ``(i, j)`` is half-open: it covers words i to j − 1. A box is ``(x1, y1, x2, y2)`` in 0-based pixels.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 Span = tuple[int, int]
 Box = tuple[float, float, float, float]
@@ -14,19 +16,43 @@ class Parse:
     """One caption's binary tree and, from a system that grounds, its boxes.
 
     Attributes:
-        spans: all 2n − 1 nodes, root and leaves included, each parent before its children.
+        spans: all 2n − 1 nodes, root and leaves included, each parent before its children. Empty from a system
+            that only grounds.
         boxes: the box of each node, parallel to `spans`.
         word_boxes: each word's best region.
         word_scores: how well each word matches that region.
+        phrase_boxes: the box of every span, in the tree or not, from a system that does not follow Eq. 7.
     """
 
     spans: tuple[Span, ...]
     boxes: tuple[Box, ...] | None = None
     word_boxes: tuple[Box, ...] | None = None
     word_scores: tuple[float, ...] | None = None
+    phrase_boxes: Mapping[Span, Box] | None = field(default=None, repr=False, hash=False)
 
     def ground(self, span: Span) -> Box:
-        """The box of a given phrase, in the tree or not: that of its highest-scoring word (Eq. 7)."""
+        """The box of a given phrase, in the tree or not: by default that of its highest-scoring word (Eq. 7)."""
+        if self.phrase_boxes is not None:
+            return self.phrase_boxes[span]
         if self.word_boxes is None or self.word_scores is None:
             raise ValueError("this parse was made without an image, so it has no boxes")
         return self.word_boxes[max(range(*span), key=self.word_scores.__getitem__)]
+
+    def grounded_by(self, other: Self) -> Self:
+        """This tree with another system's boxes."""
+        return replace(other, spans=self.spans, boxes=tuple(map(other.ground, self.spans)))
+
+
+def top_down(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """A tree's distinct spans in the order of `Parse`: parents first, left to right."""
+    return tuple(sorted(set(spans), key=lambda span: (span[0], -span[1])))
+
+
+def tree_from_merges(positions: list[int]) -> tuple[Span, ...]:
+    """The tree that comes of joining the item at each of `positions` to the next, until one is left."""
+    items = [(i, i + 1) for i in range(len(positions) + 1)]
+    spans = list(items)
+    for k in positions:
+        items[k : k + 2] = [(items[k][0], items[k + 1][1])]
+        spans.append(items[k])
+    return top_down(spans)

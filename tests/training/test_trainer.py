@@ -10,7 +10,7 @@ from cliora.models import FORMULATIONS, Cliora
 from cliora.training import Examples, Schedule, predict, train
 from cliora.training.step import Stepper
 
-SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4)
+SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4, averaging=0.9)
 
 
 def test_an_epoch_serves_each_short_enough_caption_once_in_batches_of_one_length(examples):
@@ -78,9 +78,26 @@ def test_a_fault_is_named_and_leaves_the_last_state_whole(fault, message, exampl
     assert all(weight.isfinite().all() for weight in model.parameters())
 
 
+def test_the_running_mean_is_lent_and_taken_back(make_model, make_batch):
+    model = make_model()
+    stepper, batch, seen = Stepper(model, replace(SCHEDULE, averaging=0.3)), make_batch(), []
+    for _ in range(3):
+        stepper(batch)
+        seen.append(model.chart.root.detach().clone())
+    with stepper.averaged():  # the three steps have shares of 1, 4/5 and 0.7
+        torch.testing.assert_close(model.chart.root, 0.3 * (0.2 * seen[0] + 0.8 * seen[1]) + 0.7 * seen[2])
+    assert torch.equal(model.chart.root, seen[2])
+
+
+def test_the_rate_decays_as_asked():
+    rates = {decay: Schedule(epochs=4, rate=2, decay=decay).rate_of for decay in ("none", "halfway", "cosine")}
+    assert [rate(3) for rate in rates.values()] == pytest.approx([2, 0.2, 1])
+    assert [rate(1) for rate in rates.values()] == [2, 2, 2]
+
+
 def test_cuda_options_are_refused_on_a_cpu(make_model):
     with pytest.raises(InputError, match="bf16 needs a CUDA device"):
-        Stepper(make_model(), 0.1, bf16=True)
+        Stepper(make_model(), replace(SCHEDULE, bf16=True))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -88,7 +105,9 @@ def test_cuda_options_are_refused_on_a_cpu(make_model):
 @pytest.mark.parametrize("options", [{}, {"cuda_graphs": True}, {"bf16": True}, {"bf16": True, "cuda_graphs": True}])
 def test_cuda_steps_follow_the_cpu(composition, options, make_model, make_batch):
     model = make_model(composition=composition)
-    steppers = Stepper(copy.deepcopy(model).cuda(), 1e-3, **options), Stepper(model, 1e-3)
+    schedule, graphs = Schedule(epochs=1, rate=1e-3), options.get("cuda_graphs", False)
+    on_device = copy.deepcopy(model).cuda(), replace(schedule, bf16=options.get("bf16", False))
+    steppers = Stepper(*on_device, cuda_graphs=graphs), Stepper(model, schedule)
     for batch in [make_batch() for _ in range(6)]:
         on_gpu, on_cpu = (stepper(batch).total.item() for stepper in steppers)
         assert on_gpu == pytest.approx(on_cpu, rel=0.1 if options.get("bf16") else 1e-3)

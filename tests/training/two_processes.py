@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
+from cliora.training import Schedule
 from cliora.training.distributed import process_group, world_size
 from cliora.training.step import Stepper
 
@@ -19,11 +20,12 @@ with process_group(torch.device("cpu")):
         model = Cliora(config).double()
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter, std=0.5)
-        alone, stepper = copy.deepcopy(model), Stepper(model, 0.1)
+        alone, stepper = copy.deepcopy(model), Stepper(model, Schedule(epochs=1, rate=0.1))
         for size, n in ((4, 5), (5, 3), (1, 4), (3, 1)):  # even, uneven, fewer than the processes, and no chart
             features = torch.randn(size, 4, 5, dtype=torch.float64)
             mask = torch.arange(4) < torch.randint(1, 5, (size, 1))
             batch = Batch(torch.randint(20, (size, n)), torch.arange(7), features, None, mask, torch.arange(size) % 3)
+            batch = replace(batch, labels=torch.randint(-1, 20, (size, 4)))
             found = []
             for own, losses in ((model, stepper.losses(batch, training=True)), (alone, alone(batch))):
                 own.zero_grad()

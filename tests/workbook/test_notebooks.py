@@ -31,10 +31,13 @@ def test_every_notebook_runs(cliora, tmp_path):
     f1 = results[results.metric == "corpus_f1"]
     expected = {(system, "default") for system in ("left", "right", "random", "diora", "cliora")}
     expected |= {(recipe.system, name) for name, recipe in ABLATIONS.items()}
+    expected |= {(system, "default") for system in ("cpcfg", "vcpcfg", "vgnsl", "vgnsl_hi", "ensemble")}
+    expected |= {("diora_maf_star", "default"), ("diora", "random_words"), ("cliora", "random_words")}
+    assert {"maf", "maf_star", "vlgrammar", "lpcfg", "vpcfg"} <= set(results.system)
     for split in ("val", "test"):
         assert expected <= set(zip(f1.system[f1.split == split], f1.variant[f1.split == split], strict=True))
     assert results.value.between(0, 100).all()
-    for pattern, count in (("*.pdf", 7), ("*.png", 7), ("table*.md", 5), ("table*.tex", 5)):
+    for pattern, count in (("*.pdf", 9), ("*.png", 9), ("*.md", 7), ("*.tex", 7)):
         assert len(list(out.glob(pattern))) == count
 
 

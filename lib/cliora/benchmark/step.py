@@ -20,6 +20,7 @@ from cliora.errors import ClioraError, InputError
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log
 from cliora.training.distributed import pick_device
+from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper, check_options
 
 COMPOSITIONS = ("per_split", "pooled")
@@ -91,7 +92,8 @@ def _measure(setup: dict[str, Any]) -> dict[str, Any]:
     sizes = {"vocabulary_size": WORDS, "word_dim": WORD_DIM, "dim": setup["dim"], "feature_dim": FEATURES}
     model = Cliora(ModelConfig(formulation=formulation, **sizes)).to(device)
     model.chart.backend = setup["backend"]
-    stepper = Stepper(model, 1e-5, bf16=setup["bf16"], cuda_graphs=setup["cuda_graphs"])
+    schedule = Schedule(epochs=1, rate=1e-5, bf16=setup["bf16"])
+    stepper = Stepper(model, schedule, cuda_graphs=setup["cuda_graphs"])
     batch = Batch(
         torch.randint(WORDS, (setup["batch"], setup["length"])),
         torch.randperm(WORDS)[:_NEGATIVES],

@@ -1,4 +1,4 @@
-"""Batched CKY: the best binary tree under scores that belong to splits."""
+"""Batched CKY: the best binary tree under scores that belong to splits, or to spans."""
 
 from collections.abc import Sequence
 
@@ -20,20 +20,34 @@ def cky(split_scores: Sequence[Tensor], batch: int) -> list[tuple[Span, ...]]:
         All 2n − 1 spans of each tree, parents first, left to right.
     """
     n = len(split_scores) + 1
+    splits = [scores - scores.amax(-1, keepdim=True) for scores in (s.cpu().double() for s in split_scores)]
+    return _best(torch.zeros(batch, n * (n + 1) // 2), splits, n, [n] * batch)
+
+
+@torch.no_grad()
+def best_trees(span_scores: Tensor, n: int, lengths: Tensor | None = None) -> list[tuple[Span, ...]]:
+    """The trees that maximise the sum of their nodes' `span_scores` [B, C], each over its first `lengths` words.
+
+    With span marginals or votes for scores, this is minimum-risk decoding.
+    """
+    return _best(span_scores, None, n, [n] * len(span_scores) if lengths is None else lengths.tolist())
+
+
+def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: list[int]) -> list[tuple[Span, ...]]:
     # The tables are small and the walk down is sequential, so this runs on the CPU whatever the device.
-    best = torch.zeros(batch, n * (n + 1) // 2, dtype=torch.float64)
+    best = span_scores.cpu().to(torch.float64, copy=True)
     choice = torch.zeros_like(best, dtype=torch.long)
-    for width, scores in enumerate(split_scores, start=2):
-        scores = scores.cpu().double()
+    for width in range(2, n + 1):
         left, right = layout.children(n, width)
-        total = scores - scores.amax(-1, keepdim=True) + best[:, left] + best[:, right]  # [B, c, w − 1]
+        total = best[:, left] + best[:, right] + (splits[width - 2] if splits else 0)  # [B, c, w − 1]
         level = slice(layout.level_start(n, width), layout.level_start(n, width + 1))
-        best[:, level], choice[:, level] = total.max(-1)
-    return [_walk(n, choices) for choices in choice.tolist()]
+        below, choice[:, level] = total.max(-1)
+        best[:, level] += below
+    return [_walk(n, length, choices) for length, choices in zip(lengths, choice.tolist(), strict=True)]
 
 
-def _walk(n: int, choices: list[int]) -> tuple[Span, ...]:
-    spans, pending = [], [(0, n)]
+def _walk(n: int, length: int, choices: list[int]) -> tuple[Span, ...]:
+    spans, pending = [], [(0, length)]
     while pending:
         i, j = pending.pop()
         spans.append((i, j))

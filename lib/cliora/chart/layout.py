@@ -4,11 +4,14 @@ A caption of n words has C = n(n + 1)/2 cells, ordered by width and then by star
 """
 
 from functools import cache, lru_cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from cliora.structure import Span
+
+Width = TypeVar("Width", int, Tensor)
 
 
 @cache
@@ -17,14 +20,19 @@ def cell_spans(n: int) -> tuple[Span, ...]:
     return tuple((i, i + width) for width in range(1, n + 1) for i in range(n - width + 1))
 
 
-def level_start(n: int, width: int) -> int:
+def level_start(n: int, width: Width) -> Width:
     """The first cell of this width."""
     return (width - 1) * n - (width - 1) * (width - 2) // 2
 
 
+def membership(spans: Tensor, n: int) -> Tensor:
+    """[…, n]: which of n words each of `spans` […, 2] covers."""
+    position = torch.arange(n, device=spans.device)
+    return (spans[..., :1] <= position) & (position < spans[..., 1:])
+
+
 def _cell(n: int, start: Tensor, end: Tensor) -> Tensor:
-    narrower = end - start - 1
-    return narrower * n - narrower * (narrower - 1) // 2 + start
+    return level_start(n, end - start) + start
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,8 @@
 """Captions, their reference trees and boxes, the vocabulary, and word vectors."""
 
 from cliora.corpus.load import load_corpus
+from cliora.corpus.objects import write_objects
+from cliora.corpus.partit import PartObject, read_partit
 from cliora.corpus.pictures import Picture
 from cliora.corpus.scenes import write_scenes
 from cliora.corpus.trees import read_trees
@@ -12,11 +14,14 @@ __all__ = [
     "Caption",
     "Constituent",
     "Corpus",
+    "PartObject",
     "Phrase",
     "Picture",
     "Vocabulary",
     "load_corpus",
+    "read_partit",
     "read_trees",
     "word_vectors",
+    "write_objects",
     "write_scenes",
 ]

@@ -34,12 +34,7 @@ class Picture:
     def open(self) -> Image.Image:
         """The file's pixels: upright, RGB, with any transparency over white."""
         with self._opened() as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-                image = image.point(lambda value: value / 257)
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return image.convert("RGB")
+            return upright(file)
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
@@ -55,6 +50,16 @@ class Picture:
             raise InputError(f"{self.path}: cannot be read as an image ({error})") from error
         finally:
             Image.MAX_IMAGE_PIXELS = theirs
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """A copy that is turned as its EXIF says, in RGB, with any transparency over white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
+        image = image.point(lambda value: value / 257)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def image_key(name: str) -> str:

@@ -1,7 +1,8 @@
-"""Word vectors for a vocabulary."""
+"""Vectors for a vocabulary's words, and for whole captions."""
 
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 
 import h5py
@@ -13,7 +14,7 @@ from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.hub import pretrained
 from cliora.pickles import read_pickled_dict
-from cliora.progress import log
+from cliora.progress import Progress, log
 from cliora.storage import require
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -73,6 +74,25 @@ def read_vectors(words: Sequence[str], source: str | Path) -> dict[str, np.ndarr
         if word == word.lower() or word.lower() not in found:  # a cased entry serves if it is the only one
             found[normalise(word)] = vector
     return found
+
+
+def sentence_vectors(captions: Sequence[Sequence[str]], name: str, device: str = "cpu") -> np.ndarray:
+    """[N, E] float16: the mean of a Hugging Face encoder's last states over each caption, layer-normalised."""
+    import torch  # reading a corpus does not need it
+
+    tokenizer, encoder = pretrained("AutoTokenizer", name), pretrained("AutoModel", name).to(device).eval()
+    encoder = encoder.get_encoder() if encoder.config.is_encoder_decoder else encoder
+    pieces = tokenizer([" ".join(caption) for caption in captions], truncation=True)["input_ids"]
+    vectors: dict[int, np.ndarray] = {}
+    progress = Progress("encoding captions", len(pieces))
+    # Batches of one length need no padding, so a vector does not depend on its companions.
+    for _, group in groupby(sorted(range(len(pieces)), key=lambda i: len(pieces[i])), lambda i: len(pieces[i])):
+        while indices := list(islice(group, 64)):
+            with torch.no_grad():
+                means = encoder(torch.tensor([pieces[i] for i in indices], device=device))[0].float().mean(1)
+            vectors.update(zip(indices, torch.layer_norm(means, means.shape[1:]).half().cpu().numpy(), strict=True))
+            progress.advance(len(indices))
+    return np.stack([vectors[index] for index in range(len(pieces))])
 
 
 def context_vectors(captions: Iterable[Sequence[int]], size: int, dim: int = 32) -> np.ndarray:

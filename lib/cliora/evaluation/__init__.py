@@ -1,7 +1,17 @@
 """Scores for parses, from 0 to 100, and the results file. Nothing here knows of models."""
 
 from cliora.evaluation.baselines import ceilings, largest_box, trivial_parses
+from cliora.evaluation.bootstrap import paired_gain
 from cliora.evaluation.metrics import evaluate, protocol
 from cliora.evaluation.results import read_results, summarise
 
-__all__ = ["ceilings", "evaluate", "largest_box", "protocol", "read_results", "summarise", "trivial_parses"]
+__all__ = [
+    "ceilings",
+    "evaluate",
+    "largest_box",
+    "paired_gain",
+    "protocol",
+    "read_results",
+    "summarise",
+    "trivial_parses",
+]

@@ -9,7 +9,7 @@ from cliora.boxes import area
 from cliora.corpus.types import Caption
 from cliora.errors import unknown_name
 from cliora.evaluation.metrics import f1_scores, hits, reference_spans
-from cliora.structure import Parse, Span
+from cliora.structure import Parse, tree_from_merges
 
 if TYPE_CHECKING:  # that package loads torch, which scoring trees does not need
     from cliora.regions import RegionStore
@@ -27,17 +27,8 @@ def trivial_parses(captions: Sequence[Caption], kind: str, seed: int = 0) -> lis
     }
     if kind not in choosers:
         raise unknown_name("baseline", kind, choosers)
-    return [Parse(_join(len(caption.tokens), choosers[kind])) for caption in captions]
-
-
-def _join(n: int, choose: Callable[[int], int]) -> tuple[Span, ...]:
-    items = [(i, i + 1) for i in range(n)]
-    spans = list(items)
-    while len(items) > 1:
-        k = choose(len(items) - 1)
-        items[k : k + 2] = [(items[k][0], items[k + 1][1])]
-        spans.append(items[k])
-    return tuple(sorted(spans, key=lambda span: (span[0], -span[1])))
+    steps = (range(len(caption.tokens) - 1, 0, -1) for caption in captions)  # how many pairs there are to choose from
+    return [Parse(tree_from_merges([*map(choosers[kind], pairs)])) for pairs in steps]
 
 
 def largest_box(captions: Sequence[Caption], regions: "RegionStore") -> dict[str, float]:

@@ -34,6 +34,12 @@ def reference_spans(caption: Caption) -> set[Span]:
     return scored_spans((span for span, _ in caption.tree or ()), len(caption.tokens))
 
 
+def span_counts(caption: Caption, parse: Parse) -> tuple[int, int, int]:
+    """How many spans are shared, predicted and in the reference."""
+    reference, predicted = reference_spans(caption), scored_spans(parse.spans, len(caption.tokens))
+    return len(reference & predicted), len(predicted), len(reference)
+
+
 def f1_scores(counts: Sequence[tuple[int, int, int]]) -> dict[str, float]:
     """Corpus and sentence F1 from each caption's counts of (shared, predicted, reference) spans."""
 
@@ -55,7 +61,8 @@ def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, 
     """Every metric that the references and the parses allow.
 
     With reference trees: ``corpus_f1``, ``sentence_f1``, ``recall_<label>`` and ``recall_length_<words>``.
-    With boxed phrases and grounded parses: ``grounding_accuracy``, ``grounding_accuracy_any_box`` and ``ccrr``.
+    With boxed phrases and grounded parses: ``grounding_accuracy``, ``grounding_accuracy_any_box`` and, if the
+    parses have trees, ``ccrr``.
     """
     if len(captions) != len(parses):
         raise InputError(f"{len(parses)} parses for {len(captions)} captions")
@@ -63,22 +70,23 @@ def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, 
     outcomes: dict[str, list[bool]] = defaultdict(list)
     for number, (caption, parse) in enumerate(zip(captions, parses, strict=True), start=1):
         n = len(caption.tokens)
-        if (covered := max((j for _, j in parse.spans), default=0)) != n:
+        if (covered := max((j for _, j in parse.spans or parse.phrase_boxes or ()), default=0)) != n:
             raise InputError(f"caption {number} has {n} words, but its parse covers {covered}")
-        if caption.tree is not None:
+        if caption.tree is not None and parse.spans:
             reference, predicted = reference_spans(caption), scored_spans(parse.spans, n)
-            counts.append((len(reference & predicted), len(predicted), len(reference)))
+            counts.append(span_counts(caption, parse))
             for i, j in reference:
                 outcomes[f"recall_length_{min(j - i, LONGEST)}"].append((i, j) in predicted)
             for span, label in set(caption.tree):
                 if label in LABELS and span in reference:
                     outcomes[f"recall_{label}"].append(span in predicted)
-        if parse.boxes is not None:
-            nodes = dict(zip(parse.spans, parse.boxes, strict=True))
+        if parse.boxes is not None or parse.phrase_boxes is not None:
+            nodes = dict(zip(parse.spans, parse.boxes or (), strict=True))
             for phrase in caption.phrases:
                 box = parse.ground(phrase.span)
                 outcomes["grounding_accuracy"].append(bool(hits(box, phrase)))
                 outcomes["grounding_accuracy_any_box"].append(iou(box, phrase.boxes).max() >= MIN_IOU)
-                outcomes["ccrr"].append(phrase.span in nodes and bool(hits(nodes[phrase.span], phrase)))
+                if nodes:
+                    outcomes["ccrr"].append(phrase.span in nodes and bool(hits(nodes[phrase.span], phrase)))
     rates = {name: 100 * fmean(outcomes[name]) for name in sorted(outcomes)}
     return (f1_scores(counts) if counts else {}) | rates

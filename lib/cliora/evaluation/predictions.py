@@ -9,7 +9,7 @@ from cliora.corpus.text import normalise, read_lines
 from cliora.corpus.trees import checked_spans, numbered_trees
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError
-from cliora.structure import Parse
+from cliora.structure import Parse, top_down
 
 
 def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: bool) -> list[Parse]:
@@ -33,7 +33,7 @@ def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: 
             )
         n = len(tree.tokens)
         spans = {(0, n), *((i, i + 1) for i in range(n)), *(span for span, _ in tree.tree or ())}
-        parses.append(Parse(tuple(sorted(spans, key=lambda span: (span[0], -span[1])))))
+        parses.append(Parse(top_down(spans)))
     if len(trees) != len(captions):
         raise InputError(f"{path}: {len(trees)} predictions for {len(captions)} reference trees")
     return parses

@@ -21,6 +21,7 @@ TABLES = {
     "results": (("corpus", "system", "variant", "split", "seed", "metric", "value"), 5),
     "curves": (("corpus", "system", "variant", "seed", "epoch", "metric", "value"), 4),
     "bounds": (("corpus", "system", "variant", "split", "metric", "value"), 4),
+    "gains": (("corpus", "system", "variant", "split", "control", "metric", "value"), 4),
     "constituents": (("corpus", "variant", "split", "label", "length", "value"), 3),
 }
 _NUMBERS = {"seed": int, "epoch": int, "length": int, "value": float}
@@ -29,13 +30,13 @@ _FORMULA, _ESCAPED = re.compile(r"'*[=+@-]"), re.compile(r"^'(?='*[=+@-])")
 
 
 def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
-    """One of a results folder's tables: ``results``, ``curves``, ``bounds`` or ``constituents``.
+    """One of a results folder's tables: ``results``, ``curves``, ``bounds``, ``gains`` or ``constituents``.
 
     ``results.csv`` must exist; another table that does not is empty.
     """
     folder, columns = Path(folder), list(TABLES[table][0])
     path = folder / f"{table}.csv"
-    _read_config(folder)
+    read_config(folder)
     if table != "results" and not path.exists():
         return pd.DataFrame(columns=columns)
     try:
@@ -65,22 +66,28 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
     return groups.agg(mean="mean", std="std", seeds="count").reset_index()
 
 
+def as_rows(key: tuple, scores: Mapping[str, float]) -> list[tuple]:
+    return [(*key, metric, value) for metric, value in scores.items()]
+
+
 def record(
     folder: Path,
     study: dict[str, Any],
     rows: Mapping[str, Sequence[tuple]],
     runs: dict[str, Any] | None = None,
+    topic: str = "study",
 ) -> None:
     """Add `rows` to the folder's tables, in place of those of the same runs. Parallel callers take turns.
 
     Rows of different `study` (corpus and preset) are never mixed: the earlier files move to ``earlier/``.
+    A folder holds one study of each `topic`: captions are the default, and objects are ``parts``.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".results.lock"):
-        config = _read_config(folder)
-        if config.get("study") != study:
+        config = read_config(folder)
+        if not config or config.setdefault(topic, study) != study:
             _set_aside(folder)
-            config = {"format": _KIND, "version": _VERSION, "study": study, "runs": {}}
+            config = {"format": _KIND, "version": _VERSION, topic: study, "runs": {}}
         config["runs"] = dict(sorted((config["runs"] | (runs or {})).items()))
         write_text(folder / "config.json", json.dumps(config, indent=1) + "\n")
         for table, new in rows.items():
@@ -97,7 +104,7 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     if not path.exists():
         return {}

@@ -1,9 +1,12 @@
 """Tables and figures. Those of a `Report` are drawn from results files alone."""
 
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
+from cliora.figures.part_tables import part_tables
+from cliora.figures.part_views import draw_object, draw_parts
 from cliora.figures.pictures import draw_boxes, gallery
 from cliora.figures.plots import (
     plot_ablations,
+    plot_comparison,
     plot_constituents,
     plot_curves,
     plot_punctuation,
@@ -12,7 +15,8 @@ from cliora.figures.plots import (
 )
 from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
-from cliora.figures.tables import Table, paper_tables
+from cliora.figures.table import Table
+from cliora.figures.tables import paper_tables
 from cliora.figures.trees import case_study, draw_tree
 
 __all__ = [
@@ -22,11 +26,15 @@ __all__ = [
     "chart_stepper",
     "draw_boxes",
     "draw_chart",
+    "draw_object",
+    "draw_parts",
     "draw_step",
     "draw_tree",
     "gallery",
     "paper_tables",
+    "part_tables",
     "plot_ablations",
+    "plot_comparison",
     "plot_constituents",
     "plot_curves",
     "plot_punctuation",

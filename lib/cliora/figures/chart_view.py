@@ -1,6 +1,5 @@
 """Looking into a chart: all its cells at once, or one cell of a pass at a time."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from cliora.chart import Cells, cell_spans
-from cliora.figures.style import GREY, INK, PALETTE
+from cliora.figures.style import GREY, INK, PALETTE, png_of
 from cliora.structure import Span
 
 _FIRST, _SECOND, _CURRENT = PALETTE[0], PALETTE[2], PALETTE[1]
@@ -91,10 +90,8 @@ def chart_stepper(tokens: Sequence[str], cells: Cells) -> ipywidgets.Widget:
     picture = ipywidgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
 
     def redraw(_: object = None) -> None:
-        figure, png = draw_step(tokens, cells, slider.value), io.BytesIO()
-        figure.savefig(png, format="png")
+        picture.value = png_of(figure := draw_step(tokens, cells, slider.value))
         plt.close(figure)
-        picture.value = png.getvalue()
 
     slider.observe(redraw, "value")
     redraw()

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from PIL import Image
 
 from cliora.boxes import merge
 from cliora.corpus import Caption, Corpus, Picture
@@ -17,15 +18,18 @@ from cliora.structure import Box
 
 def draw_boxes(
     axes: Axes,
-    picture: Picture,
+    picture: Picture | Image.Image,
     boxes: Sequence[Box],
     labels: Sequence[str] = (),
     colours: Sequence[str] = PALETTE,
 ) -> None:
     """The picture in the frame of its boxes, and the boxes. A picture whose file is absent is left blank."""
-    image = picture.open() if picture.path.is_file() else None
+    if isinstance(picture, Picture):
+        image, size = picture.open() if picture.path.is_file() else None, picture.size
+    else:
+        image, size = picture.copy(), None
     reach = max((box[2] for box in boxes), default=0) or 1, max((box[3] for box in boxes), default=0) or 1
-    width, height = picture.size or (image.size if image else reach)
+    width, height = size or (image.size if image else reach)
     if image:
         image.thumbnail((800, 800))
         axes.imshow(image, extent=(0, width, height, 0))

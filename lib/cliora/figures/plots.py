@@ -161,5 +161,25 @@ def plot_ablations(report: Report) -> Figure | None:
     return figure
 
 
+def plot_comparison(report: Report) -> Figure | None:
+    """Table 1's trained systems: each seed's corpus F1, beside right branching."""
+    text = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
+    names = (*text, "vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble")
+    split = "test" if (report.tables["results"].split == "test").any() else "val"
+    rows = report.rows(names, split=split, metric="corpus_f1")
+    if set(rows.name) <= {"diora", "cliora"}:
+        return None
+    rows = rows.assign(Training=rows.name.isin(text).map({True: "captions", False: "captions and images"}))
+    figure, axes = plt.subplots(figsize=(5.5, 0.24 * rows.name.nunique() + 1))
+    colours = {"captions": PALETTE[0], "captions and images": PALETTE[1]}
+    sns.barplot(rows, x="value", y="label", hue="Training", palette=colours, errorbar=None, saturation=1, ax=axes)
+    sns.stripplot(rows, x="value", y="label", color=INK, size=3, jitter=False, ax=axes)
+    for value in report.rows(["right"], split=split, metric="corpus_f1").value[:1]:
+        axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="right branching")
+    axes.set(xlabel=f"Corpus F1 ({split}); each dot is a seed", ylabel="")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.4, 1), ncols=3)
+    return figure
+
+
 def _length_label(length: int, longest: int) -> str:
     return f"{length}+" if length == longest else str(length)

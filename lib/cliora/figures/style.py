@@ -1,5 +1,6 @@
 """One look for every figure, and saving it."""
 
+import io
 from pathlib import Path
 
 import seaborn as sns
@@ -30,3 +31,9 @@ def save_figure(figure: Figure, folder: str | Path, name: str) -> None:
     for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
         with atomic(Path(folder) / f"{name}.{kind}") as temporary:
             figure.savefig(temporary, format=kind, dpi=200, bbox_inches="tight", metadata=metadata)
+
+
+def png_of(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=110, bbox_inches="tight")
+    return png.getvalue()

@@ -1,19 +1,11 @@
-"""The paper's tables, as Markdown and as booktabs LaTeX."""
-
-import re
-from dataclasses import dataclass
-from pathlib import Path
+"""The CLIORA paper's tables, and ours of what each ingredient adds."""
 
 import pandas as pd
 
 from cliora.evaluation.metrics import protocol
 from cliora.figures.report import ROWS, Report, on_shared_seeds, plain_variant, published
-from cliora.storage import write_text
+from cliora.figures.table import ABSENT, Table, spread, summary
 
-_ABSENT = "–"
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", _ABSENT: "--", "\n": " "}
-_LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
 _METRICS = {
     "corpus_f1": "Corpus F1",
     "sentence_f1": "Sentence F1",
@@ -25,18 +17,21 @@ _F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("continued", "shuffled")
 # Each table's subject, split, rows and metrics. The first metric is the one that the paper gives.
 _TABLES = {
     "table1": (
-        "Grammar induction",
+        "Grammar induction († random word vectors)",
         "test",
-        ("left", "right", "random", "diora", "cliora", "best_binary"),
+        (
+            *("left", "right", "random", "cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora"),
+            *("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble", "best_binary"),
+        ),
         _F1,
     ),
     "table2": (
         "Phrase grounding",
         "test",
-        ("largest_box", "cliora", "best_region"),
+        ("largest_box", "maf_star", "maf", "cliora", "best_region"),
         ("grounding_accuracy", "grounding_accuracy_any_box"),
     ),
-    "table3": ("Critical concept recall", "test", ("cliora",), ("ccrr",)),
+    "table3": ("Critical concept recall", "test", ("diora_maf_star", "cliora"), ("ccrr",)),
     "table4": (
         "Feature-level (FLF) and score-level (SLF) fusion without the word loss, and the controls",
         "test",
@@ -52,80 +47,80 @@ _TABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    """Plain text in cells, escaped on the way out. It draws itself in a notebook."""
-
-    caption: str
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-
-    def markdown(self) -> str:
-        def text(cell: str) -> str:
-            cell = cell.replace("&", "&amp;").replace("<", "&lt;").replace("\n", " ")
-            return re.sub(r"([\\`*_|\[\]$~#])", r"\\\1", cell)
-
-        lines = ["| " + " | ".join(map(text, row)) + " |" for row in (self.header, *self.rows)]
-        lines.insert(1, "|:--|" + "--:|" * (len(self.header) - 1))
-        return "\n".join([*lines, "", text(self.caption), ""])
-
-    def latex(self) -> str:
-        """A ``table`` environment; the document needs the package booktabs."""
-
-        def text(cell: str) -> str:
-            return "".join(_LATEX.get(character, character) for character in cell)
-
-        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in (self.header, *self.rows))
-        opening = [r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"]
-        closing = [r"\end{tabular}", rf"\caption{{{text(self.caption)}}}", r"\end{table}", ""]
-        return "\n".join([*opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", *closing])
-
-    def save(self, folder: str | Path, name: str) -> None:
-        """Write ``<name>.md`` and ``<name>.tex``."""
-        write_text(Path(folder) / f"{name}.md", self.markdown())
-        write_text(Path(folder) / f"{name}.tex", self.latex())
-
-    def _repr_markdown_(self) -> str:
-        return self.markdown()
-
-
 def paper_tables(report: Report) -> dict[str, Table]:
-    """``table1`` to ``table4`` and ``table6``, leaving out those that the results have nothing for."""
-    tables = {name: _table(report, *layout) for name, layout in _TABLES.items()}
+    """``table1`` to ``table4``, ``table6`` and ``ingredients``, less those that the results have nothing for."""
+    tables = {name: _table(report, *layout) for name, layout in _TABLES.items()} | {"ingredients": _ingredients(report)}
     return {name: table for name, table in tables.items() if table is not None}
 
 
 def _table(report: Report, subject: str, split: str, names: tuple[str, ...], metrics: tuple[str, ...]) -> Table | None:
-    shown = split if (report.tables["results"].split == split).any() else "val"
+    shown, ablation = _shown(report, split), "continued" in names
     ours = pd.concat([report.rows(names, table, split=shown) for table in ("results", "bounds")])
     ours = ours[ours.metric.isin(metrics)]
-    if "continued" in names:
+    if ablation:
         ours, subject = on_shared_seeds(ours), f"{subject}, on the seeds that the rows share"
-    present = [name for name in names if (ours.name == name).any()]
-    if not present or (len(present) == 1 < len(names)):
+    if ours.name.nunique() < 1 + ablation or set(ours.name) <= {"best_region", "largest_box"}:
         return None
+    gains = report.rows(names, "gains", split=shown, control="continued")
+    gains = gains.pivot(index="name", columns="metric", values="value")
+    if not ablation or gains.empty or (gains.seeds != ours.seed.nunique()).any():  # or they are of other seeds
+        gains = None
     benchmark = "mscoco" if "coco" in report.corpus.lower() else "flickr30k"
     quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
     rows = []
-    for name in present:
+    for name in names:
         own, (system, label) = ours[ours.name == name], ROWS[name]
-        scores = [own.value[own.metric == metric] for metric in metrics]
         key = (benchmark, split, metrics[0], system, plain_variant(name))
-        quote = _spread(*quoted.loc[key, ["mean", "std"]]) if key in quoted.index else _ABSENT
-        # Trees that do not depend on the seed have no spread to show.
-        fixed = name in ("left", "right") or own.seed.isna().all()
-        cells = [_spread(s.mean(), float("nan") if fixed else s.std()) if len(s) else _ABSENT for s in scores]
-        rows.append((label, _ABSENT if fixed else str(own.seed.nunique()), *cells, quote))
-    variant = report.variant("cliora")
-    caption = (
-        f"{subject}. Corpus {report.corpus}, {shown} split{'' if variant == 'default' else f', variant {variant}'}; "
-        f"mean ± unbiased deviation over seeds. Protocol: {protocol('keep_punctuation' in variant)}. "
-        f"The last column is quoted from Wan et al. (2022), on {'MSCOCO' if benchmark == 'mscoco' else 'Flickr30k'}: "
+        quote = spread(*quoted.loc[key, ["mean", "std"]]) if key in quoted.index else ABSENT
+        if own.empty and (ablation or quote == ABSENT):
+            continue
+        # Trees that do not depend on the seed have no spread to show, and an ensemble is one of many seeds.
+        fixed = name in ("left", "right", "ensemble") or own.seed.isna().all()
+        cells = [summary(own.value[own.metric == metric], fixed) for metric in metrics]
+        if gains is not None:
+            gain = "{gain:+.1f} [{low:+.1f}, {high:+.1f}]".format(**gains.loc[name]) if name in gains.index else ABSENT
+            cells.append(gain.replace("-", "−"))
+        rows.append((label, ABSENT if fixed else str(own.seed.nunique()), *cells, quote))
+    header, caption = ["System", "Seeds", *(_METRICS[metric] for metric in metrics)], _caption(report, subject, shown)
+    if gains is not None:
+        header.append("Gain over extra steps")
+        caption += " The gain is in corpus F1, with a paired 95% bootstrap interval over images."
+    caption += (
+        f" The last column is quoted from Wan et al. (2022), on {'MSCOCO' if benchmark == 'mscoco' else 'Flickr30k'}: "
         "its data, detector, reference trees and protocol are not those of this run."
     )
-    header = ("System", "Seeds", *(_METRICS[metric] for metric in metrics), "Paper (quoted)")
-    return Table(caption, header, tuple(rows))
+    return Table(caption, (*header, "Paper (quoted)"), tuple(rows))
 
 
-def _spread(mean: float, deviation: float) -> str:
-    return f"{mean:.1f}" if pd.isna(deviation) else f"{mean:.1f} ± {deviation:.1f}"
+def _ingredients(report: Report) -> Table | None:
+    names = (
+        *("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora"),
+        *("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora"),
+    )
+    ends = {"diora": "+ right-edge bonus: DIORA", "cliora": "+ unions for plurals: CLIORA"}
+    shown, metrics = _shown(report, "test"), ("corpus_f1", "grounding_accuracy", "ccrr")
+    ours = on_shared_seeds(report.rows(names, split=shown))
+    if not ours.name.str.startswith("to_").any():
+        return None
+    rows = [
+        (
+            ends.get(name, ROWS[name][1]),
+            str(own.seed.nunique()),
+            *(summary(own.value[own.metric == m]) for m in metrics),
+        )
+        for name, own in ours.groupby("name", sort=False)
+    ]
+    subject = "From the release to the default, one change at a time, all at one size and for as many steps"
+    return Table(_caption(report, subject, shown), ("System", "Seeds", "Corpus F1", "Grounding", "CCRR"), tuple(rows))
+
+
+def _shown(report: Report, split: str) -> str:
+    return split if (report.tables["results"].split == split).any() else "val"
+
+
+def _caption(report: Report, subject: str, split: str) -> str:
+    variant = report.variant("cliora")
+    return (
+        f"{subject}. Corpus {report.corpus}, {split} split{'' if variant == 'default' else f', variant {variant}'}; "
+        f"mean ± unbiased deviation over seeds. Protocol: {protocol('keep_punctuation' in variant)}."
+    )

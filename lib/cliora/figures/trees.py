@@ -7,8 +7,9 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
-from cliora.corpus import Caption, Corpus
+from cliora.corpus import Caption, Corpus, Picture
 from cliora.evaluation.metrics import hits, reference_spans
 from cliora.figures.pictures import draw_boxes
 from cliora.figures.style import GREY, INK, PALETTE, WRONG
@@ -64,35 +65,44 @@ def draw_tree(
     return places
 
 
+def tree_width(tokens: Sequence[str]) -> float:
+    """The inches that a tree needs for its words."""
+    return max(3.5, 0.068 * sum(len(token) + 2 for token in tokens))
+
+
+def draw_parse(
+    left: Axes, right: Axes, caption: Caption, parse: Parse, picture: Picture | Image.Image | None
+) -> dict[Span, tuple[float, float]]:
+    """The picture with its boxes, and the tree with each node in its box's colour. Returns the nodes' places.
+
+    If the caption has references, mistakes are marked.
+    """
+    n, nodes = len(caption.tokens), dict(zip(parse.spans, parse.boxes or (), strict=False))
+    phrases = {phrase.span: phrase for phrase in caption.phrases}
+    nodes = {(i, j): box for (i, j), box in nodes.items() if j - i > 1 or n == 1 or (i, j) in phrases}
+    boxes: list[Box] = list(dict.fromkeys(nodes.values()))
+    colours = {span: _BOX_COLOURS[boxes.index(box) % len(_BOX_COLOURS)] for span, box in nodes.items()}
+    reference = reference_spans(caption)
+    crossed = [(i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)]
+    places = draw_tree(right, caption.tokens, parse.spans, colours=colours, crossed=crossed)
+    for span in nodes.keys() & phrases.keys():
+        if not hits(nodes[span], phrases[span]):
+            right.plot(*places[span], "s", markersize=13, fillstyle="none", markeredgecolor=WRONG, markeredgewidth=1.1)
+    if picture is None:
+        left.set_axis_off()
+    else:
+        draw_boxes(left, picture, boxes, colours=_BOX_COLOURS)
+    return places
+
+
 def case_study(corpus: Corpus, cases: Sequence[tuple[Caption, Parse]]) -> Figure:
     """Each caption's tree beside its picture. A node has the colour of its box; mistakes are marked."""
-    width = max(3.5, 0.068 * max(sum(len(token) + 2 for token in caption.tokens) for caption, _ in cases))
+    width = max(tree_width(caption.tokens) for caption, _ in cases)
     figure, panels = plt.subplots(
         len(cases), 2, figsize=(width + 2.4, 2.2 * len(cases) + 0.3), width_ratios=(2.4, width), squeeze=False
     )
     for (left, right), (caption, parse) in zip(panels, cases, strict=True):
-        n, nodes = len(caption.tokens), dict(zip(parse.spans, parse.boxes or (), strict=False))
-        phrases = {phrase.span: phrase for phrase in caption.phrases}
-        nodes = {(i, j): box for (i, j), box in nodes.items() if j - i > 1 or n == 1 or (i, j) in phrases}
-        boxes: list[Box] = list(dict.fromkeys(nodes.values()))
-        colours = {span: _BOX_COLOURS[boxes.index(box) % len(_BOX_COLOURS)] for span, box in nodes.items()}
-        reference = reference_spans(caption)
-        crossed = [(i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)]
-        places = draw_tree(right, caption.tokens, parse.spans, colours=colours, crossed=crossed)
-        for span in nodes.keys() & phrases.keys():
-            if not hits(nodes[span], phrases[span]):
-                right.plot(
-                    *places[span],
-                    "s",
-                    markersize=13,
-                    fillstyle="none",
-                    markeredgecolor=WRONG,
-                    markeredgewidth=1.1,
-                )
-        if caption.image is None:
-            left.set_axis_off()
-        else:
-            draw_boxes(left, corpus.pictures[caption.image], boxes, colours=_BOX_COLOURS)
+        draw_parse(left, right, caption, parse, corpus.pictures.get(caption.image or ""))
     marks = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 1.1}
     key = [
         Line2D([], [], marker="x", markeredgecolor=INK, label="crosses a reference constituent", **marks),  # type: ignore[arg-type]

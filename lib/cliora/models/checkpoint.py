@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cliora.errors import InputError
-from cliora.models.cliora import Cliora
-from cliora.models.config import ModelConfig
+from cliora.models.base import Model
+from cliora.models.kinds import build, kind_of, read_config
 from cliora.storage import atomic, check_format, require
 
 _KIND, _VERSION = "cliora-model", 1
@@ -19,7 +20,7 @@ _KIND, _VERSION = "cliora-model", 1
 class Checkpoint:
     """A model with what it takes to use it."""
 
-    model: Cliora
+    model: Model
     words: tuple[str, ...]  # the vocabulary, by id
     extractor: str | None = None  # what made the region features that it was trained on
     record: dict[str, Any] = field(default_factory=dict)  # how it was trained; any JSON
@@ -59,7 +60,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
     header = {
         "format": _KIND,
         "version": _VERSION,
-        "model": "cliora",
+        "model": kind_of(checkpoint.model),
         "config": asdict(checkpoint.model.config),
         "words": checkpoint.words,
         "extractor": checkpoint.extractor,
@@ -71,6 +72,10 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
 def load_checkpoint(path: str | Path) -> Checkpoint:
     """The stored model, on the CPU and in evaluation mode."""
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
-    model = Cliora(ModelConfig.from_dict(header["config"]), weights["words.weight"])
-    model.load_state_dict(weights)
+    try:
+        with torch.random.fork_rng(devices=[]):  # reading a file leaves the caller's random numbers alone
+            model = build(header["model"], read_config(header["model"], header["config"]), None, header["words"])
+        model.load_state_dict(weights)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"{path}: holds a model that this release does not know ({error})") from error
     return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])

@@ -1,6 +1,6 @@
 """CLIORA, which without regions is DIORA (Sections 3.2 to 3.4)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,25 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import Cells, Chart, cky
+from cliora.chart import Cells, Chart, best_trees, cell_spans, cky, span_marginals
 from cliora.chart.passes import unit
 from cliora.errors import InputError
 from cliora.models import losses
+from cliora.models.base import Losses, Model, word_table, zero_layer
 from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
-from cliora.models.grounding import ground, region_prior
+from cliora.models.grounding import ground, plurals, region_prior
 from cliora.models.matching import best_region_scores
-from cliora.structure import Parse
+from cliora.structure import Box, Parse, Span
 
 Passes = Callable[[Tensor, Tensor | None, Tensor | None], Cells]
-
-
-@dataclass(frozen=True)
-class Losses:
-    """The weighted `total` (Eq. 13), and the unweighted `parts` that are switched on, by name."""
-
-    total: Tensor
-    parts: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -47,21 +40,22 @@ def fuse(vectors: Tensor, context: Tensor, mask: Tensor | None, form: Formulatio
     return unit(torch.baddbmm(vectors, attention, context, alpha=form.gamma))
 
 
-class Cliora(nn.Module):
+class Cliora(Model):
     """Calling the model on a `Batch` gives its `Losses`; `parse` gives trees and boxes.
 
     Args:
         word_vectors: [V, E]. Without them the table is drawn from Normal(0, 1).
+        words: the vocabulary, whose spelling tells the plurals. Without it no word is one.
     """
 
-    def __init__(self, config: ModelConfig, word_vectors: Tensor | None = None) -> None:
+    config: ModelConfig
+    plural: Tensor
+
+    def __init__(self, config: ModelConfig, word_vectors: Tensor | None = None, words: Sequence[str] = ()) -> None:
         super().__init__()
         self.config, form, dim = config, config.formulation, config.dim
-        shape = (config.vocabulary_size, config.word_dim)
-        if word_vectors is not None and word_vectors.shape != shape:
-            raise InputError(f"the word vectors have shape {tuple(word_vectors.shape)}, not {shape}")
-        table = torch.randn(shape) if word_vectors is None else word_vectors.float().clone()
-        self.words = nn.Embedding.from_pretrained(table, freeze=not config.train_words)
+        self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
+        self.register_buffer("plural", plurals(words or [""] * config.vocabulary_size), persistent=False)
         self.to_chart = nn.Linear(config.word_dim, dim, bias=False)  # P
         self.to_target = nn.Linear(config.word_dim, dim, bias=False)  # R
         self.leaf = nn.Linear(dim, dim) if form.tanh_leaves else None
@@ -71,10 +65,10 @@ class Cliora(nn.Module):
         self.to_query = nn.Linear(config.word_dim, dim, bias=False) if own_word_score else None  # P′
         self._initialise()
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
-        self.region_to_chart = _zero_layer(config.feature_dim, dim) if config.feature_dim else None  # v
-        self.region_to_key = _zero_layer(config.feature_dim, dim) if own_word_score else None  # u
+        self.region_to_chart = zero_layer(config.feature_dim, dim) if config.feature_dim else None  # v
+        self.region_to_key = zero_layer(config.feature_dim, dim) if own_word_score else None  # u
         language = config.has_context and config.context == "language"
-        self.sentence_to_chart = _zero_layer(config.word_dim, dim) if language else None
+        self.sentence_to_chart = zero_layer(config.word_dim, dim) if language else None
 
     def _initialise(self) -> None:
         fan_in = self.config.formulation.initialisation == "fan_in"
@@ -85,7 +79,7 @@ class Cliora(nn.Module):
                 if layer.bias is not None:
                     nn.init.normal_(layer.bias, std=0.0 if fan_in else 1.0)
 
-    def warm_start(self, source: "Cliora") -> None:
+    def warm_start(self, source: Model) -> None:
         """Copy every weight of `source`, usually a DIORA. Weights that it lacks stay as they are."""
         own = self.state_dict()
         for name, weight in source.state_dict().items():
@@ -111,8 +105,7 @@ class Cliora(nn.Module):
         per_caption = losses.reconstruction_loss(cells.outside_vector[:, :n], targets, negatives)
         parts = {"reconstruction": shard.join(per_caption).mean()}
 
-        images = torch.arange(len(batch.tokens), device=words.device) if batch.images is None else batch.images
-        rivals = images[:, None] != images
+        rivals = batch.rivals()
         if context is not None and config.score_fusion:
             used = slice(size if form.all_spans else max(size // 2, 1))
             spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[used]  # [c, B, D], as in memory
@@ -120,11 +113,18 @@ class Cliora(nn.Module):
             similarity = shard.join(best_region_scores(spans, context, mask).transpose(0, 1))
             parts["span"] = losses.span_loss(similarity, shard.join(q), rivals, form)
         if config.feature_dim and config.word_loss:
-            similarity = best_region_scores(*self._word_operands(words, batch), batch.mask)
-            parts["word"] = losses.word_loss(shard.join(similarity), rivals, form)
+            queries, keys = self._word_operands(words, batch)
+            parts["word"] = losses.word_loss(shard.join(best_region_scores(queries, keys, batch.mask)), rivals, form)
+            if form.label_weight and batch.labels is not None and self.to_query is not None:
+                names, labels = batch.labels.clamp_min(0).unique(
+                    return_inverse=True
+                )  # <unk> is a rival, never a target
+                labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
+                scores = shard.take(keys) @ self.to_query(self.words(names)).T  # [B, M, L]
+                parts["label"] = shard.join(losses.label_loss(scores, labels)).mean()
 
         weights = {"reconstruction": form.reconstruction_weight, "span": form.span_weight}
-        weights["word"] = form.word_weight
+        weights |= {"word": form.word_weight, "label": form.label_weight}
         return Losses(torch.stack([weights[name] * loss for name, loss in parts.items()]).sum(), parts)
 
     def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
@@ -149,9 +149,7 @@ class Cliora(nn.Module):
             word_scores = word_scores + cell_scores[:, : words.shape[1]]
         if batch.boxes is not None and config.formulation.region_prior:
             word_scores = word_scores + config.formulation.region_prior * region_prior(batch.boxes)[:, None]
-        if batch.mask is not None:
-            word_scores = word_scores.masked_fill(~batch.mask[:, None], -torch.inf)
-        return Encoding(cells, word_scores, cell_scores)
+        return Encoding(cells, batch.without_padding(word_scores), cell_scores)
 
     @torch.no_grad()
     def parse(self, batch: Batch) -> list[Parse]:
@@ -162,11 +160,20 @@ class Cliora(nn.Module):
             encoding = self.eval().encode(batch, outside=self.config.grounds and batch.boxes is not None)
         finally:
             self.train(training)
-        trees = cky(encoding.cells.split_scores, len(batch.tokens))
+        form, splits, (count, n) = self.config.formulation, encoding.cells.split_scores, batch.tokens.shape
+        if form.minimum_risk and n > 1:
+            last = torch.tensor([j == n for _, j in cell_spans(n)])
+            trees = best_trees(span_marginals(splits).cpu() + form.right_edge * last, n)
+        else:
+            trees = cky(splits, count)
         if encoding.word_scores is None or batch.boxes is None:
             return [Parse(tree) for tree in trees]
-        cell_scores = encoding.cell_scores if self.config.formulation.span_votes else None
-        return ground(trees, encoding.word_scores, cell_scores, batch.boxes)
+        return ground(trees, encoding.word_scores, encoding.cell_scores, batch.boxes, self.plural[batch.tokens], form)
+
+    def ground(self, batch: Batch) -> list[dict[Span, Box]]:
+        if not self.config.grounds or batch.boxes is None:
+            raise InputError("grounding needs a model that was trained on regions, and a batch with boxes")
+        return [{span: parse.ground(span) for span in cell_spans(batch.tokens.shape[1])} for parse in self.parse(batch)]
 
     def _leaves(self, words: Tensor) -> Tensor:
         x = self.to_chart(words)
@@ -180,20 +187,12 @@ class Cliora(nn.Module):
             return None, None
         if self.config.context == "regions":
             return self.region_to_chart(batch.features), batch.mask
-        real = torch.ones_like(batch.features[..., :1]) if batch.mask is None else batch.mask[..., None]
-        mean = (batch.features * real).sum(1, keepdim=True) / real.sum(1, keepdim=True)
-        return self.region_to_chart(mean), None
+        return self.region_to_chart(batch.mean_features()[:, None]), None
 
     def _word_operands(self, words: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """Words [B, n, D] and regions [B, M, D], in the space where they are compared."""
         if self.to_query is not None and self.region_to_key is not None:
-            return self.to_query(words), self.region_to_key(batch.features)
+            scale = self.config.dim**-0.5 if self.config.formulation.scaled_word_score else 1
+            return self.to_query(words), scale * self.region_to_key(batch.features)
         assert self.region_to_chart is not None
         return self.to_chart(words), self.region_to_chart(batch.features)
-
-
-def _zero_layer(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer

@@ -30,6 +30,13 @@ class Formulation:
     unit_words: bool = True  # when grounding, a word's vector is first scaled to unit length
     region_prior: float = 0.0  # when grounding, the weight of log(a box's area / its rank)
     span_votes: bool = False  # a node's region adds the span's score (Eq. 8) to its best word's (Eq. 7)
+    averaging: float = 0.0  # the model kept is a running mean of the weights, with this decay a step
+    minimum_risk: bool = False  # the tree has the most expected spans, or the best splits
+    right_edge: float = 0.0  # under minimum risk, a bonus for spans that end the caption
+    scaled_word_score: bool = False  # word-to-region scores are divided by √D
+    label_weight: float = 0.0  # of a loss that matches each region to the word that the detector calls it
+    head_word: bool = False  # a phrase takes the box of its last word, or of its best (Eq. 7)
+    plural_boxes: int = 1  # a plural word takes the union of this many of its best regions
 
 
 FORMULATIONS = {
@@ -56,7 +63,15 @@ FORMULATIONS = {
         span_score="marginal",
         all_spans=True,
         unit_words=False,
-        region_prior=6.0,
+        region_prior=2.0,
+        score_init=0.0,
+        averaging=0.995,
+        minimum_risk=True,
+        right_edge=0.25,
+        scaled_word_score=True,
+        label_weight=1.0,
+        head_word=True,
+        plural_boxes=3,
     ),
 }
 

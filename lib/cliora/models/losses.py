@@ -1,4 +1,4 @@
-"""The three losses (Eq. 9 to 12), as functions of scores.
+"""The losses (Eq. 9 to 12, and those that the comparison systems share), as functions of scores.
 
 `rivals` [B, B] is True where image a may serve as a negative for caption b: everywhere but on its own image.
 """
@@ -44,17 +44,36 @@ def span_loss(similarity: Tensor, q: Tensor, rivals: Tensor, form: Formulation) 
     """
     if form.score_inside_hinge:
         similarity = similarity * q[..., None]
-    slack = form.margin - similarity.diagonal(dim1=0, dim2=2).T[..., None]  # [B, c, 1]
-    other_images = F.relu(slack + similarity)
-    other_captions = F.relu(slack + similarity.transpose(0, 2))
-    hinge = ((other_images + other_captions) * rivals[:, None]).mean(-1)  # [B, c]
-    return (hinge if form.score_inside_hinge else q * hinge).sum(1).mean()
+    errors = hinge(similarity.transpose(0, 1), rivals, form.margin).T  # [B, c]
+    return (errors if form.score_inside_hinge else q * errors).sum(1).mean()
+
+
+def hinge(similarity: Tensor, rivals: Tensor, margin: float) -> Tensor:
+    """[…, B]: for `similarity` […, B, B], (1/B) Σ_a ([δ + S_ba − S_bb]₊ + [δ + S_ab − S_bb]₊) over b's rivals."""
+    slack = margin - similarity.diagonal(dim1=-2, dim2=-1)[..., None]
+    return ((F.relu(slack + similarity) + F.relu(slack + similarity.transpose(-1, -2))) * rivals).mean(-1)
 
 
 def word_loss(similarity: Tensor, rivals: Tensor, form: Formulation) -> Tensor:
     """Eq. 11, averaged over captions. `similarity` [B, n, B] is each word's best score in each image."""
     if not form.softmax_per_word:
         similarity = similarity.mean(1, keepdim=True)
+    return image_cross_entropy(similarity, rivals)
+
+
+def image_cross_entropy(similarity: Tensor, rivals: Tensor) -> Tensor:
+    """How badly each row of `similarity` [B captions, n, B images] picks out its own image, on average."""
     candidates = rivals | torch.eye(len(rivals), dtype=torch.bool, device=rivals.device)
     log_p = similarity.masked_fill(~candidates[:, None], -torch.inf).log_softmax(-1)
     return -log_p.diagonal(dim1=0, dim2=2).sum(0).mean()
+
+
+def label_loss(scores: Tensor, labels: Tensor) -> Tensor:
+    """[B]: how badly each image's regions pick out the detector's names for them.
+
+    Args:
+        scores: [B, M, L], for the L names in the batch.
+        labels: [B, M], indices into them; −1 for none.
+    """
+    errors = F.cross_entropy(scores.flatten(0, 1), labels.flatten(), ignore_index=-1, reduction="none")
+    return errors.view_as(labels).sum(1) / (labels >= 0).sum(1).clamp_min(1)

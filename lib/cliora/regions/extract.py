@@ -1,7 +1,7 @@
 """Running an extractor over a corpus's pictures, resumably."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -64,12 +64,19 @@ def extract_regions(
 def _extract(pictures: list[Picture], extractor: Extractor, count: int) -> list[Regions]:
     found = []
     for start in range(0, len(pictures), _BATCH):
-        pixels, frames = [], []
-        for picture in pictures[start : start + _BATCH]:
-            image = picture.open()
-            frames.append(np.array((picture.size or image.size) * 2))
-            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-            pixels.append(image)
-        for frame, regions in zip(frames, extractor(pixels, count), strict=True):
-            found.append(regions._replace(boxes=regions.boxes * frame))
+        opened = ((picture.open(), picture.size) for picture in pictures[start : start + _BATCH])
+        found += regions_of(opened, extractor, count)
     return found
+
+
+def regions_of(
+    images: Iterable[tuple[Image.Image, tuple[int, int] | None]], extractor: Extractor, count: int
+) -> list[Regions]:
+    """The regions of one batch of images, with boxes in the frame (width, height) beside each, or else its own."""
+    pixels, frames = [], []
+    for image, size in images:
+        frames.append(np.array((size or image.size) * 2))
+        pixels.append(image.copy())
+        pixels[-1].thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    found = zip(frames, extractor(pixels, count), strict=True)
+    return [regions._replace(boxes=regions.boxes * frame) for frame, regions in found]

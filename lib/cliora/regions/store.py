@@ -86,7 +86,7 @@ class RegionStore:
                 self.extractor: str = file.attrs["extractor"]
                 self.feature_dim: int = file["features"].shape[2]
                 self.images: tuple[str, ...] = tuple(file["images"].asstr()[:])
-                self._names = tuple(file["names"].asstr()[:])
+                self.names: tuple[str, ...] = tuple(file["names"].asstr()[:])
                 self._counts = file["counts"][:]
         except (OSError, KeyError) as error:
             raise InputError(f"{self.path}: truncated, or not a region store ({error})") from error
@@ -98,14 +98,14 @@ class RegionStore:
     def __getitem__(self, image: str) -> Regions:
         row, data = self._row(image), self._datasets()
         kept = slice(self._counts[row])
-        labels = tuple(self._names[index] for index in data["labels"][row, kept] if index >= 0)
+        labels = tuple(self.names[index] for index in data["labels"][row, kept] if index >= 0)
         return Regions(data["boxes"][row, kept], data["features"][row, kept], labels)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
     def read(self, images: Sequence[str], field: str) -> np.ndarray:
-        """The padded ``features`` [B, M, F] or ``boxes`` [B, M, 4] of `images`, or their ``counts`` [B]."""
+        """The ``features`` [B, M, F], ``boxes`` [B, M, 4], ``labels`` [B, M] or ``counts`` [B] of `images`."""
         rows = [self._row(image) for image in images]
         if field == "counts":
             return self._counts[rows]

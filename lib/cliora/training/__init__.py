@@ -1,6 +1,7 @@
 """Batches, the one trainer, and its benchmark. This package needs only torch and numpy to run a step."""
 
 from cliora.training.examples import Examples, predict
-from cliora.training.trainer import Schedule, train
+from cliora.training.schedule import Schedule
+from cliora.training.trainer import train
 
 __all__ = ["Examples", "Schedule", "predict", "train"]

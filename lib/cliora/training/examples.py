@@ -2,15 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from cliora.errors import InputError
-from cliora.models import Batch, Cliora
-from cliora.structure import Parse
+from cliora.models import Batch, Grounder, Model, Parser
+from cliora.storage import fingerprint
+from cliora.structure import Parse, Span
+from cliora.training.schedule import Schedule
 
 _PARSED_CELLS = 1 << 14  # chart cells in a batch that is only parsed
 
@@ -22,17 +28,29 @@ class RegionSource(Protocol):
 
 
 class Examples:
-    """Each caption's word ids and, with `regions`, the id of its image."""
+    """Each caption's word ids and, with `regions`, the id of its image.
+
+    Args:
+        label_words: for each of the regions' names, the id of its word, or −1.
+        sentences: [N, E], a pretrained encoder's vector of each caption.
+        phrases: each caption's reference phrases. Only MAF may be given them.
+    """
 
     def __init__(
         self,
         tokens: Sequence[Sequence[int]],
         images: Sequence[str] | None = None,
         regions: RegionSource | None = None,
+        *,
+        label_words: Sequence[int] = (),
+        sentences: np.ndarray | None = None,
+        phrases: Sequence[Sequence[Span]] | None = None,
     ) -> None:
         if regions is not None and (images is None or len(images) != len(tokens)):
             raise InputError("with regions, every caption needs an image id")
         self.tokens, self.images, self.regions = tokens, images, regions
+        self.sentences, self.phrases = sentences, phrases
+        self._label_words = torch.tensor([*label_words, -1])  # a region without a name has the index −1
         self._by_length: dict[int, list[int]] = defaultdict(list)
         for index, caption in enumerate(tokens):
             self._by_length[len(caption)].append(index)
@@ -49,7 +67,12 @@ class Examples:
             raise InputError("shuffling needs at least two images")
         cycle = [distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))]
         other = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
-        return type(self)(self.tokens, [other[image] for image in self.images], self.regions)
+        return self.with_images([other[image] for image in self.images])
+
+    def with_images(self, images: Sequence[str]) -> Self:
+        changed = copy(self)
+        changed.images = images
+        return changed
 
     def plan(self, size: int, max_length: int, rng: np.random.Generator) -> list[list[int]]:
         """One epoch: the indices in each batch, in random order. A length's batches are equally full."""
@@ -62,30 +85,62 @@ class Examples:
 
     def batch(self, indices: Sequence[int], negatives: Tensor | None = None, *, boxes: bool = False) -> Batch:
         """The captions at `indices`, which must be equally long, with their regions."""
-        tokens = torch.tensor([self.tokens[index] for index in indices])
+        batch = Batch(torch.tensor([self.tokens[index] for index in indices]), negatives)
+        if self.sentences is not None:
+            batch = replace(batch, sentences=torch.from_numpy(self.sentences[list(indices)]).float())
+        if self.phrases is not None:
+            spans = [torch.tensor(self.phrases[index] or [(0, 0)]) for index in indices]
+            batch = replace(batch, phrases=pad_sequence(spans, batch_first=True))
         if self.regions is None or self.images is None:
-            return Batch(tokens, negatives)
-        images = [self.images[index] for index in indices]
-        counts = torch.from_numpy(self.regions.read(images, "counts"))
+            return batch
+        images, regions = [self.images[index] for index in indices], self.regions
+        counts = torch.from_numpy(regions.read(images, "counts"))
         used = int(counts.max())
         mask = torch.arange(used) < counts[:, None]
-        return Batch(
-            tokens,
-            negatives,
-            features=torch.from_numpy(self.regions.read(images, "features"))[:, :used].float().contiguous(),
-            boxes=torch.from_numpy(self.regions.read(images, "boxes"))[:, :used] if boxes else None,
+
+        def read(field: str) -> Tensor:
+            return torch.from_numpy(regions.read(images, field))[:, :used]
+
+        return replace(
+            batch,
+            features=read("features").float().contiguous(),
+            boxes=read("boxes") if boxes else None,
             mask=None if mask.all() else mask,
             images=torch.tensor([images.index(image) for image in images]),
+            labels=self._label_words[read("labels")] if len(self._label_words) > 1 else None,
         )
 
+    def draw(self, indices: list[int], training: Self, schedule: Schedule, rng: np.random.Generator) -> Batch:
+        """A batch with negative words, drawn by their frequency in `training` to the power 0.75."""
+        noise = training._counts**0.75
+        count = min(schedule.negatives, int(np.count_nonzero(noise)))
+        return self.batch(indices, torch.from_numpy(rng.choice(len(noise), count, False, noise / noise.sum())))
 
-def predict(model: Cliora, examples: Examples) -> list[Parse]:
-    """The parse of every caption, whatever its length, in the order of `examples`."""
+    def key(self, model: Model) -> str:
+        unseen = [0] * (model.config.vocabulary_size - len(self._counts))
+        return fingerprint(self._counts.tolist() + unseen, list(self.images or ()))
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.bincount(np.concatenate(list(self.tokens)))
+
+
+def predict(model: Model, examples: Examples) -> list[Parse]:
+    """The parse of every caption, whatever its length, in the order of `examples`.
+
+    From a model that only grounds, the parses have `phrase_boxes` and no tree.
+    """
     device = next(model.parameters()).device
     parses: dict[int, Parse] = {}
     for length, indices in examples._by_length.items():
-        size = min(max(_PARSED_CELLS // (length * (length + 1) // 2), 2), 256)
+        size = min(max(_PARSED_CELLS // (length * (length + 1) // 2), 2), model.parsed_together)
         for start in range(0, len(indices), size):
             part = indices[start : start + size]
-            parses.update(zip(part, model.parse(examples.batch(part, boxes=True).to(device)), strict=True))
+            batch = examples.batch(part, boxes=True).to(device)
+            if isinstance(model, Parser):
+                found = model.parse(batch)
+            else:
+                assert isinstance(model, Grounder)
+                found = [Parse((), phrase_boxes=boxes) for boxes in model.ground(batch)]
+            parses.update(zip(part, found, strict=True))
     return [parses[index] for index in range(len(examples))]

@@ -2,17 +2,20 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from cliora.errors import ClioraError, InputError
-from cliora.models import Batch, Cliora, Losses
+from cliora.models import Cliora, Losses, Model
 from cliora.training.distributed import ProcessShard, world_size
 from cliora.training.graphs import GraphedPasses
-
-_MAX_GRADIENT_NORM = 5.0
+from cliora.training.schedule import Schedule
 
 
 def _keep_freed_memory() -> None:
@@ -24,42 +27,74 @@ def _keep_freed_memory() -> None:
 
 
 class Stepper:
-    """Adam with gradient clipping, around a model that is already on its device."""
+    """The optimiser, gradient clipping and the running mean of the weights, around a model on its device."""
 
-    def __init__(self, model: Cliora, rate: float, *, bf16: bool = False, cuda_graphs: bool = False) -> None:
-        self.model, self.bf16 = model, bf16
+    def __init__(self, model: Model, schedule: Schedule, *, cuda_graphs: bool = False) -> None:
+        self.model, self.schedule = model, schedule
         self.device = next(model.parameters()).device
-        check_options(self.device, world_size(), bf16, cuda_graphs)
+        check_options(self.device, world_size(), schedule.bf16, cuda_graphs)
+        if (world_size() > 1 or schedule.bf16 or cuda_graphs) and not isinstance(model, Cliora):
+            raise InputError("several processes, bf16 and cuda_graphs are for DIORA and CLIORA only")
         if self.device.type == "cpu":
             _keep_freed_memory()
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimiser = torch.optim.Adam(self.parameters, rate, fused=True)
-        self.passes = GraphedPasses(model) if cuda_graphs else None
+        factors = [model.rate_factor(name) for name, weight in model.named_parameters() if weight.requires_grad]
+        runs = groupby(zip(factors, self.parameters, strict=True), lambda pair: pair[0])  # keeps the weights in order
+        groups = [{"params": [weight for _, weight in run], "factor": factor} for factor, run in runs]
+        options: dict[str, Any] = {"lr": schedule.rate, "weight_decay": schedule.weight_decay, "fused": True}
+        self.optimiser: torch.optim.Optimizer = (
+            torch.optim.Adam(groups, betas=(schedule.momentum, 0.999), **options)
+            if schedule.optimiser == "adam"
+            else torch.optim.SGD(groups, momentum=schedule.momentum, **options)
+        )
+        self.means = [parameter.detach().clone() for parameter in self.parameters if schedule.averaging]
+        self.steps = 0
+        self.passes = GraphedPasses(model) if cuda_graphs and isinstance(model, Cliora) else None
         self.module: nn.Module = model
         if world_size() > 1:
             # Ablations, and one-word captions, leave some weights without a gradient.
             self.module = DistributedDataParallel(model, find_unused_parameters=True)
 
-    def losses(self, batch: Batch, *, training: bool) -> Losses:
-        shard = ProcessShard(len(batch.tokens)) if world_size() > 1 else None
+    def losses(self, batch: Any, *, training: bool) -> Losses:
         if self.model.training != training:
             self.model.train(training)
+        options: dict[str, Any] = {"shard": ProcessShard(len(batch.tokens))} if world_size() > 1 else {}
+        if training and self.passes:
+            options["passes"] = self.passes
         # CUDA graphs cannot replay autocast's cached weights.
-        casting = torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=not self.passes)
+        casting = torch.autocast(self.device.type, torch.bfloat16, self.schedule.bf16, cache_enabled=not self.passes)
         with casting, torch.set_grad_enabled(training):
-            if training:
-                return self.module(batch.to(self.device), shard, self.passes)
-            return self.model(batch.to(self.device), shard)
+            return (self.module if training else self.model)(batch.to(self.device), **options)
 
-    def __call__(self, batch: Batch) -> Losses:
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within this, the model has the running mean of its weights, if the schedule keeps one."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for parameter, mean in zip(self.parameters, self.means, strict=False):
+            own = parameter.clone()
+            parameter.copy_(mean)
+            mean.copy_(own)
+
+    def __call__(self, batch: Any) -> Losses:
         self.optimiser.zero_grad()
         losses = self.losses(batch, training=True)
         losses.total.backward()
-        norm = nn.utils.clip_grad_norm_(self.parameters, _MAX_GRADIENT_NORM)
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.schedule.clip)
         if not (norm + losses.total).isfinite():  # checked before the weights can be spoilt
             parts = ", ".join(f"{name} {loss.item():.4g}" for name, loss in losses.parts.items())
             raise ClioraError(f"the loss or its gradient is not finite ({parts}); try a lower learning rate")
         self.optimiser.step()
+        self.steps += 1
+        share = max(1 - self.schedule.averaging, 4 / (self.steps + 3))  # early on, the mean forgets faster
+        for parameter, mean in zip(self.parameters, self.means, strict=False):
+            mean.lerp_(parameter.detach(), share)
         return losses
 
 

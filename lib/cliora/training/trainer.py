@@ -4,48 +4,49 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cliora.errors import ClioraError, InputError
-from cliora.models import Batch, Cliora, Losses, ModelConfig
+from cliora.models import Losses, Model
 from cliora.models.checkpoint import read_tensors, write_tensors
+from cliora.models.kinds import kind_of, read_config
 from cliora.progress import Progress, log
-from cliora.storage import fingerprint
 from cliora.training.distributed import rank
-from cliora.training.examples import Examples
+from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper
 
 _KIND, _VERSION = "cliora-training-state", 1
 Epoch = dict[str, float]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    """How a model is trained."""
+class Data(Protocol):
+    """What the trainer needs of a split. `Examples` is the one for captions."""
 
-    epochs: int
-    rate: float
-    batch_size: int = 32
-    max_length: int = 40  # longer captions are left out of the losses, though never out of the scores
-    negatives: int = 100
-    seed: int = 0
-    bf16: bool = False  # CUDA only
+    def plan(self, size: int, max_length: int, rng: np.random.Generator) -> list[list[int]]:
+        """One epoch: the indices in each batch."""
+
+    def draw(self, indices: list[int], training: Any, schedule: Schedule, rng: np.random.Generator) -> Any:
+        """A batch for the losses, with whatever they need sampled from the `training` split."""
+
+    def key(self, model: Model) -> str:
+        """Names the content, so that a run is not resumed on other data."""
 
 
 def train(
-    model: Cliora,
-    training: Examples,
-    validation: Examples,
+    model: Model,
+    training: Data,
+    validation: Data,
     schedule: Schedule,
     *,
     state: str | Path | None = None,
-    monitor: Callable[[Cliora], dict[str, float]] | None = None,
+    monitor: Callable[[Any], dict[str, float]] | None = None,
     name: str = "training",
     cuda_graphs: bool = False,
 ) -> list[Epoch]:
@@ -61,13 +62,11 @@ def train(
         One record an epoch: ``epoch``, ``seconds``, ``loading_seconds``, ``train_loss``, ``val_loss``, their
         parts, and the monitor's figures.
     """
-    stepper = Stepper(model, schedule.rate, bf16=schedule.bf16, cuda_graphs=cuda_graphs)
+    stepper = Stepper(model, schedule, cuda_graphs=cuda_graphs)
     for split, examples in (("training", training), ("validation", validation)):
-        if min(map(len, examples.tokens), default=math.inf) > schedule.max_length:
+        if not examples.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)):
             raise InputError(f"{name}: no {split} caption has at most {schedule.max_length} words")
-    counts = np.bincount(np.concatenate(list(training.tokens)), minlength=model.config.vocabulary_size)
-    noise = counts**0.75 / (counts**0.75).sum()
-    data = fingerprint(counts.tolist(), list(training.images or ()))
+    data = training.key(model)
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if state is not None and Path(state).exists():
@@ -78,8 +77,9 @@ def train(
 
     steps = len(training.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)))
     progress = Progress(name, steps * schedule.epochs, steps * len(history))
+    stepper.steps = steps * len(history)
 
-    def step(batch: Batch) -> Losses:
+    def step(batch: Any) -> Losses:
         losses = stepper(batch)
         progress.advance()
         return losses
@@ -88,13 +88,16 @@ def train(
         # All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
         rng = np.random.default_rng([schedule.seed, epoch])
         torch.manual_seed(int(rng.integers(1 << 31)) + rank())
+        for group in stepper.optimiser.param_groups:
+            group["lr"] = group["factor"] * schedule.rate_of(epoch)
         started = time.perf_counter()
         try:
-            trained, loading = _sweep(step, training, schedule, noise, rng)
+            trained, loading = _sweep(step, training, training, schedule, rng)
             record = {"epoch": epoch, "seconds": time.perf_counter() - started, "loading_seconds": loading}
             # The same batches and negatives every time, so that epochs can be compared.
             fixed = np.random.default_rng(0)
-            held_out, _ = _sweep(lambda b: stepper.losses(b, training=False), validation, schedule, noise, fixed)
+            with stepper.averaged():
+                held_out, _ = _sweep(partial(stepper.losses, training=False), validation, training, schedule, fixed)
             if not math.isfinite(held_out["loss"]):
                 raise ClioraError("the validation loss is not finite; try a lower learning rate")
         except InputError:
@@ -103,9 +106,10 @@ def train(
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
         record |= {f"train_{key}": value for key, value in trained.items()}
         record |= {f"val_{key}": value for key, value in held_out.items()}
-        figures = monitor(model) if monitor and rank() == 0 else {}
-        if all(record["val_loss"] < earlier["val_loss"] for earlier in history):
-            best = {key: value.detach().cpu().clone() for key, value in _trainable(model).items()}
+        with stepper.averaged():
+            figures = monitor(model) if monitor and rank() == 0 else {}
+            if all(record["val_loss"] < earlier["val_loss"] for earlier in history):
+                best = {key: value.detach().cpu().clone() for key, value in _changing(model).items()}
         history.append(record | figures)
         if state is not None and rank() == 0:
             _save(Path(state), stepper, {"schedule": asdict(schedule), "data": data, "history": history}, best)
@@ -117,42 +121,42 @@ def train(
 
 
 def _sweep(
-    run: Callable[[Batch], Losses],
-    examples: Examples,
-    schedule: Schedule,
-    noise: np.ndarray,
-    rng: np.random.Generator,
+    run: Callable[[Any], Losses], examples: Data, training: Data, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[dict[str, float], float]:
-    """Run every batch once. Returns the mean losses per caption, and the seconds spent loading."""
+    """Run every batch once. Returns the mean losses per example, and the seconds spent loading."""
     started = time.perf_counter()
     plan = examples.plan(schedule.batch_size, schedule.max_length, rng)
-    count = min(schedule.negatives, int(np.count_nonzero(noise)))
     sums: dict[str, float] = defaultdict(float)
     loading = time.perf_counter() - started
     for indices in plan:
         started = time.perf_counter()
-        batch = examples.batch(indices, torch.from_numpy(rng.choice(len(noise), count, replace=False, p=noise)))
+        batch = examples.draw(indices, training, schedule, rng)
         loading += time.perf_counter() - started
         try:
             losses = run(batch)
         except (MemoryError, RuntimeError) as error:
             if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate" not in str(error):
                 raise
-            raise ClioraError(
-                f"out of memory on {len(indices)} captions of {batch.tokens.shape[1]} words; "
-                "lower batch_size or max_length"
-            ) from error
+            what = f"captions of {batch.tokens.shape[1]} words" if hasattr(batch, "tokens") else "pictures"
+            raise ClioraError(f"out of memory on {len(indices)} {what}; lower batch_size or max_length") from error
         for key, loss in ({"loss": losses.total} | losses.parts).items():
             sums[key] += loss.item() * len(indices)
     return {key: total / sum(map(len, plan)) for key, total in sums.items()}, loading
 
 
-def _trainable(model: Cliora) -> dict[str, Tensor]:
+def _trainable(model: Model) -> dict[str, Tensor]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
+def _changing(model: Model) -> dict[str, Tensor]:
+    """The trainable weights, and running statistics."""
+    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+
+
 def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, Tensor]) -> None:
-    tensors = {f"last/{name}": weight for name, weight in _trainable(stepper.model).items()}
+    tensors = {f"last/{name}": weight for name, weight in _changing(stepper.model).items()}
+    tensors |= {f"mean/{name}": mean for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False)}
     tensors |= {f"best/{name}": weight for name, weight in best.items()}
     for name, parameter in _trainable(stepper.model).items():
         moments = stepper.optimiser.state.get(parameter, {})
@@ -165,14 +169,20 @@ def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, 
 def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tuple[list[Epoch], dict[str, Tensor]]:
     tensors, header = read_tensors(path, _KIND, _VERSION)
     # More epochs may be added to a run; nothing else may change under it.
-    stored = ModelConfig.from_dict(header["config"]), Schedule(**header["schedule"] | {"epochs": schedule.epochs})
-    if stored != (stepper.model.config, schedule) or header["data"] != data:
+    try:
+        config = read_config(kind_of(stepper.model), header["config"])
+    except (KeyError, TypeError):
+        config = None
+    stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs})
+    if (config, stored, header["data"]) != (stepper.model.config, schedule, data):
         raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
 
     def under(prefix: str) -> dict[str, Any]:
         return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
     stepper.model.load_state_dict(under("last/"), strict=False)
+    for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False):
+        mean.copy_(tensors[f"mean/{name}"])
     moments = {index: under(f"adam/{name}/") for index, name in enumerate(_trainable(stepper.model))}
     optimiser = stepper.optimiser.state_dict() | {"state": {key: m for key, m in moments.items() if m}}
     stepper.optimiser.load_state_dict(optimiser)

@@ -12,6 +12,20 @@ from cliora.errors import ClioraError
 from cliora.progress import log
 from cliora.storage import fingerprint, remove_leftovers
 
+_GRAMMAR = {"chart/pcfg.py", "models/compound.py", "models/pcfg.py"}
+_PARTS = {"models/clustering.py", "training/parts.py"}
+# The files of the training stages that only some kinds of model run, or none.
+_CODE_OF = {
+    "cliora": {"models/cliora.py", "models/config.py", "models/grounding.py"},
+    "pcfg": _GRAMMAR,
+    "vgnsl": {"models/vgnsl.py"},
+    "maf": {"models/maf.py"},
+    "maf_star": {"models/maf.py"},
+    "clustering": _PARTS,
+    "vlgrammar": {*_GRAMMAR, *_PARTS, "models/vlgrammar.py"},
+    "": {"models/__init__.py", "models/ensemble.py", "models/kinds.py", "models/released.py"},
+}
+
 
 @contextmanager
 def claim(path: Path, *, wait: bool = True) -> Iterator[bool]:
@@ -57,3 +71,12 @@ def code_fingerprint(*patterns: str) -> str:
                 node.body = node.body[1:]
         sources.append(ast.unparse(tree))
     return fingerprint(sources)
+
+
+def training_fingerprint(kind: str) -> str:
+    """Names the code that a kind of model is trained with, so that editing one system leaves the others fresh."""
+    package, foreign = Path(__file__).parents[1], set().union(*_CODE_OF.values()) - _CODE_OF[kind]
+    files = {
+        f"{stage}/{path.name}" for stage in ("chart", "models", "training") for path in package.glob(f"{stage}/*.py")
+    }
+    return code_fingerprint(*sorted(files - foreign))

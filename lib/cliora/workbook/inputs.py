@@ -10,7 +10,8 @@ import torch
 from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors, write_scenes
 from cliora.corpus.load import ENTITIES, SPLIT_FILES
 from cliora.corpus.papers import open_array
-from cliora.corpus.vectors import context_vectors, source_files
+from cliora.corpus.text import normalise
+from cliora.corpus.vectors import context_vectors, sentence_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore, extract_regions
@@ -37,6 +38,8 @@ class Inputs:
         if self.device.type == "cuda" and settings.processes > torch.cuda.device_count():
             raise InputError(f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs")
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
+        if settings.text_encoder:
+            source_files(settings.text_encoder)
         self._extractor: Extractor = BlobExtractor() if settings.data is None else OwlVitExtractor(str(self.device))
         if settings.regions == "faster_rcnn":
             self._extractor = FasterRcnnExtractor(settings.detector_weights, str(self.device))
@@ -95,9 +98,13 @@ class Inputs:
 
         return ensure(self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code)}" / "scenes", make)
 
-    def captions(self, split: str) -> list[Caption]:
-        """A split's captions; of the training split, the first `train_captions`."""
-        return self.corpus.splits[split][: self.settings.train_captions if split == "train" else None]
+    def captions(self, split: str, *, regions: bool = False) -> list[Caption]:
+        """A split's captions. For training, the first `train_captions`, and with `regions` those of `train_images`."""
+        if split != "train":
+            return self.corpus.splits[split]
+        captions = self.corpus.splits[split][: self.settings.train_captions]
+        images = set(list(dict.fromkeys(caption.image for caption in captions))[: self.settings.train_images])
+        return [caption for caption in captions if not regions or caption.image in images]
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -115,8 +122,7 @@ class Inputs:
                 table = context_vectors(self.examples("train").tokens, len(words))
             else:
                 table = word_vectors(words, source)
-            with atomic(path) as temporary, temporary.open("wb") as file:
-                np.save(file, table)
+            _save_array(path, table)
 
         return torch.tensor(open_array(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
 
@@ -129,7 +135,7 @@ class Inputs:
             if not self._sees(split):
                 raise InputError(f"{self._source}: the {split} split has no images or features")
         seen = [split for split in ("train", *self.held_out) if self._sees(split)]
-        used = (caption.image for split in seen for caption in self.captions(split))
+        used = (caption.image for split in seen for caption in self.captions(split, regions=True))
         pictures = {image: self.corpus.pictures[image] for image in used if image is not None}
         count, features = self.settings.region_count, self._features
         source = features.name if features else (self._extractor.name, pictures_fingerprint(pictures))
@@ -144,13 +150,33 @@ class Inputs:
         name = f"regions-{fingerprint(source, list(pictures), count)}.h5"
         return RegionStore(ensure(self.settings.artefact_folder / name, make))
 
-    def examples(self, split: str, *, regions: bool = False) -> Examples:
-        """A split as a model may see it: word ids and, if asked for, regions."""
-        captions = self.captions(split)
+    def examples(self, split: str, *, regions: bool = False, encoded: bool = False, phrases: bool = False) -> Examples:
+        """A split as a model may see it: word ids and, if asked for, regions, sentence vectors or phrases."""
+        captions = self.captions(split, regions=regions)
         tokens = [self.vocabulary.encode(caption.tokens) for caption in captions]
         if not regions or (split == "test" and not self._sees(split)):
-            return Examples(tokens)
-        return Examples(tokens, [caption.image or "" for caption in captions], self.regions)
+            return Examples(tokens, sentences=self._sentences(captions) if encoded else None)
+        # A name of several words, such as "tennis ball", counts as its last.
+        names = self.vocabulary.encode(normalise(name).rpartition(" ")[2] for name in self.regions.names)
+        return Examples(
+            tokens,
+            [caption.image or "" for caption in captions],
+            self.regions,
+            label_words=[word or -1 for word in names],
+            phrases=[[phrase.span for phrase in caption.phrases] for caption in captions] if phrases else None,
+        )
+
+    def _sentences(self, captions: list[Caption]) -> np.ndarray:
+        words, encoder = [caption.tokens for caption in captions], self.settings.text_encoder or ""
+        path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self.encoder_key)}.npy"
+        return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
+
+    @cached_property
+    def encoder_key(self) -> str:
+        name = self.settings.text_encoder
+        if name is None:
+            raise InputError("the PCFG that reads a pretrained encoder needs the parameter text_encoder")
+        return fingerprint([*map(file_fingerprint, source_files(name))] or name, code_fingerprint("corpus/vectors.py"))
 
     @cached_property
     def words_key(self) -> str:
@@ -169,3 +195,8 @@ class Inputs:
         captions = (caption for split in self.corpus.splits.values() for caption in split)
         plain = map(Caption.without_punctuation, captions) if self.settings.keep_punctuation else captions
         return fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
+
+
+def _save_array(path: Path, array: np.ndarray) -> None:
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        np.save(file, array)

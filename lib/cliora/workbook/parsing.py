@@ -16,21 +16,14 @@ from cliora.corpus.text import read_text
 from cliora.corpus.vectors import read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError, unknown_name
-from cliora.models import Checkpoint, import_released, load_checkpoint
+from cliora.models import Checkpoint, Parser, import_released, load_checkpoint
 from cliora.progress import log
-from cliora.regions import (
-    BlobExtractor,
-    Extractor,
-    FasterRcnnExtractor,
-    OwlVitExtractor,
-    RegionStore,
-    extract_regions,
-    import_features,
-)
+from cliora.regions import RegionStore, extract_regions, import_features
 from cliora.storage import require
 from cliora.structure import Parse
 from cliora.training import Examples, predict
 from cliora.training.distributed import pick_device
+from cliora.workbook.applying import SHIPPED_MODEL, encoded, extractor_named, reads_regions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +46,8 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
     device = pick_device(request.device)
     captions, pictures = _read_captions(request)
     checkpoint = _read_model(request)
+    if not isinstance(checkpoint.model, Parser):
+        raise InputError(f"{request.model}: this model does not parse captions")
     model, vocabulary = checkpoint.model.to(device), Vocabulary(checkpoint.words)
     seen, unseen = [], []
     for index, caption in enumerate(captions):
@@ -72,7 +67,8 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
     def tokens(indices: list[int]) -> list[list[int]]:
         return [vocabulary.encode(captions[index].tokens) for index in indices]
 
-    parses = dict(zip(unseen, predict(model, Examples(tokens(unseen))), strict=True))
+    sentences = encoded(checkpoint, [captions[index].tokens for index in unseen])
+    parses = dict(zip(unseen, predict(model, Examples(tokens(unseen), sentences=sentences)), strict=True))
     if seen:
         images = [captions[index].image or "" for index in seen]
         with TemporaryDirectory() as scratch:
@@ -104,9 +100,7 @@ def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Pict
 
 def _read_model(request: ParseRequest) -> Checkpoint:
     if request.model is None:
-        raise InputError(
-            "no model ships with this release; give --model, such as a run's models/cliora-seed0.safetensors"
-        )
+        return load_checkpoint(SHIPPED_MODEL)
     with require(request.model).open("rb") as file:
         start = file.read(9)
     if start[8:] == b"{" or not start.startswith((b"PK", b"\x80")):  # safetensors, or nothing that we know
@@ -130,18 +124,14 @@ def _read_model(request: ParseRequest) -> Checkpoint:
 
 
 def _regions(request: ParseRequest, checkpoint: Checkpoint, pictures: dict[str, Picture], scratch: Path) -> RegionStore:
-    config, count = checkpoint.model.config, checkpoint.record.get("region_count", 36)
-    if not config.grounds:
+    count = checkpoint.record.get("region_count", 36)
+    if not reads_regions(checkpoint):
         raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
     if request.regions is None:
-        extractors: list[Extractor] = [
-            OwlVitExtractor(device := str(pick_device(request.device))),
-            FasterRcnnExtractor(request.detector_weights, device),
-            BlobExtractor(),
-        ]
-        for extractor in extractors:
-            if extractor.name == checkpoint.extractor:
-                return extract_regions(pictures, extractor, scratch / "regions.h5", count)
+        if extractor := extractor_named(
+            checkpoint.extractor, str(pick_device(request.device)), request.detector_weights
+        ):
+            return extract_regions(pictures, extractor, scratch / "regions.h5", count)
         raise InputError(
             f"{request.model}: was trained on features ({checkpoint.extractor or 'the authors’ own'}) that none of "
             "the extractors here makes. Give those features with --regions, or a Faster R-CNN's --detector-weights."

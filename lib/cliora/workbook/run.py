@@ -11,20 +11,26 @@ import torch
 
 from cliora import __version__
 from cliora.corpus.json_captions import parse_json
-from cliora.errors import unknown_name
+from cliora.errors import InputError, unknown_name
 from cliora.evaluation import evaluate, protocol
-from cliora.models import FORMULATIONS, Checkpoint, Cliora, ModelConfig, load_checkpoint, save_checkpoint
+from cliora.models import Checkpoint, Cliora, Model, load_checkpoint, save_checkpoint
+from cliora.models.kinds import build
 from cliora.storage import fingerprint, remove_leftovers, write_text
 from cliora.structure import Parse
-from cliora.training import Examples, Schedule, predict, train
+from cliora.training import Examples, predict, train
 from cliora.training.distributed import rank, world_size
-from cliora.workbook.artefacts import code_fingerprint, ensure
+from cliora.workbook.artefacts import code_fingerprint, ensure, training_fingerprint
+from cliora.workbook.configure import configure
 from cliora.workbook.inputs import Inputs
-from cliora.workbook.settings import CHOICES
 from cliora.workbook.systems import RECIPES
 
-_TRAINING_CODE = ("chart/*.py", "models/*.py", "training/*.py")
 _MONITORED = ("corpus_f1", "grounding_accuracy")
+
+
+def environment(device: torch.device) -> dict[str, Any]:
+    """The machine and the versions, for a run's record."""
+    machine = {"device": device.type, "threads": torch.get_num_threads(), "processes": world_size()}
+    return machine | {"cliora": __version__, "torch": torch.__version__, "python": platform.python_version()}
 
 
 class Run:
@@ -34,63 +40,62 @@ class Run:
         if name not in RECIPES:
             raise unknown_name("system or ablation", name, RECIPES)
         self.inputs, self.name, self.seed, self.recipe = inputs, name, seed, RECIPES[name]
-        self.parent = None if name == "diora" else Run(inputs, "diora", seed)
-        self.uses_regions = self.recipe.system == "cliora"
-        settings, vectors = inputs.settings, inputs.word_vectors
-        choices = {key: getattr(settings, key) for key in CHOICES if self.uses_regions or key != "region_prior"}
-        self.config = ModelConfig(
-            vocabulary_size=len(inputs.vocabulary),
-            word_dim=settings.dim if vectors is None else vectors.shape[1],
-            dim=settings.dim,
-            formulation=replace(FORMULATIONS[settings.formulation], **choices),
-            train_words=vectors is None,
-            feature_dim=inputs.regions.feature_dim if self.uses_regions else 0,
-            **self.recipe.switches,
-        )
-        self.schedule = Schedule(
-            epochs=settings.cliora_epochs if self.parent else settings.diora_epochs,
-            rate=settings.cliora_rate if self.parent else settings.diora_rate,
-            batch_size=settings.batch_size,
-            max_length=settings.max_length,
-            negatives=settings.negatives,
-            seed=seed,
-            bf16=settings.bf16,
-        )
+        # The run that trains this one's weights: itself, unless it only decodes another's differently.
+        self.owner: Run = Run(inputs, self.recipe.weights_of, seed) if self.recipe.weights_of else self
+        self.parent = Run(inputs, self.recipe.parent, seed) if self.recipe.parent else None
+        self.config, self.schedule = configure(inputs, self.owner.recipe, seed)
 
     @cached_property
     def dependencies(self) -> dict[str, Any]:
-        return {
+        inputs, recipe = self.inputs, self.recipe
+        reads_vectors = hasattr(self.config, "word_dim") and not recipe.random_words
+        given = {"encoder": inputs.encoder_key} if recipe.reads_encoder else {}
+        given |= {"reference_phrases": inputs.corpus_key} if recipe.system == "maf" else {}
+        return given | {
             "model": asdict(self.config),
             "schedule": asdict(self.schedule),
-            "shuffled_images": self.recipe.shuffled,
-            "captions": self.inputs.text_key,
-            "word_vectors": self.inputs.words_key,
-            "regions": self.inputs.regions.path.stem if self.uses_regions else None,
+            "shuffled_images": recipe.shuffled,
+            "captions": inputs.text_key,
+            "word_vectors": inputs.words_key if reads_vectors else fingerprint(inputs.vocabulary.words),
+            "regions": inputs.regions.path.stem if recipe.uses_regions else None,
             "warm_start": self.parent and self.parent.model_path.parent.name,
-            "code": code_fingerprint(*_TRAINING_CODE),
+            "code": training_fingerprint(recipe.kind),
         }
 
     @property
     def model_path(self) -> Path:
-        folder = f"{self.name}-seed{self.seed}-{fingerprint(self.dependencies)}"
+        folder = f"{self.owner.name}-seed{self.seed}-{fingerprint(self.owner.dependencies)}"
         return self.inputs.settings.artefact_folder / folder / "model.safetensors"
 
     def examples(self, split: str) -> Examples:
-        examples = self.inputs.examples(split, regions=self.uses_regions)
+        recipe = self.recipe
+        options = {"encoded": recipe.reads_encoder, "phrases": recipe.system == "maf" and split != "test"}
+        examples = self.inputs.examples(split, regions=recipe.uses_regions, **options)
         if not (self.recipe.shuffled and examples.images):
             return examples
         if split != "train" and len(set(examples.images)) == 1:  # with none to swap with, it borrows one
             borrowed = self.inputs.captions("train")[0].image or ""
-            return Examples(examples.tokens, [borrowed] * len(examples), examples.regions)
+            return examples.with_images([borrowed] * len(examples))
         return examples.with_shuffled_images(self.seed)
 
-    def place(self, model: Cliora) -> Cliora:
+    def place(self, model: Model) -> Model:
         """`model`, on the device and the kernels that the settings ask for."""
-        model.chart.backend = self.inputs.settings.backend
+        if isinstance(model, Cliora):
+            model.chart.backend = self.inputs.settings.backend
         return model.to(self.inputs.device)
 
-    def parse(self, model: Cliora, split: str) -> list[Parse]:
-        parses = predict(model, self.examples(split))
+    def load(self) -> Checkpoint:
+        """The trained model, on the CPU, decoding as the recipe says."""
+        model = (checkpoint := load_checkpoint(self.model_path)).model
+        if self.recipe.decoding:
+            model.config = replace(model.config, formulation=replace(model.config.formulation, **self.recipe.decoding))
+        return checkpoint
+
+    def parse(self, split: str, model: Model | None = None) -> list[Parse]:
+        examples = self.examples(split)
+        if self.recipe.kind.startswith("maf") and examples.regions is None:
+            raise InputError(f"the {split} split has no regions, so {self.name} cannot ground it")
+        parses = predict(model or self.place(self.load().model), examples)
         # Boxes in the wrong photograph mean nothing.
         return [Parse(parse.spans) for parse in parses] if self.recipe.shuffled else parses
 
@@ -98,12 +103,13 @@ class Run:
         """Train, or resume, and write the model. The caller holds the claim, and has trained the parent."""
         inputs = self.inputs
         torch.manual_seed(self.seed)
-        model = Cliora(self.config, inputs.word_vectors)
-        if self.parent:
-            model.warm_start(load_checkpoint(self.parent.model_path).model)
+        vectors = inputs.word_vectors if hasattr(self.config, "word_dim") and not self.recipe.random_words else None
+        model = build(self.recipe.kind, self.config, vectors, inputs.vocabulary.words)
+        if self.parent and isinstance(model, Cliora):
+            model.warm_start(self.parent.load().model)
 
-        def monitor(model: Cliora) -> dict[str, float]:
-            scores = evaluate(inputs.captions("val"), self.parse(model, "val"))
+        def monitor(model: Model) -> dict[str, float]:
+            scores = evaluate(inputs.captions("val"), self.parse("val", model))
             return {f"val_{metric}": scores[metric] for metric in _MONITORED if metric in scores}
 
         state = self.model_path.with_name("state.safetensors")
@@ -117,37 +123,42 @@ class Run:
             state=state,
             monitor=monitor,
             name=f"{self.name}, seed {self.seed}",
-            cuda_graphs=inputs.settings.cuda_graphs,
+            cuda_graphs=inputs.settings.cuda_graphs and isinstance(model, Cliora),
         )
         if rank() == 0:
-            machine = {
-                "device": inputs.device.type,
-                "threads": torch.get_num_threads(),
-                "processes": world_size(),
-            }
-            versions = {
-                "cliora": __version__,
-                "torch": torch.__version__,
-                "python": platform.python_version(),
-            }
             record = self.dependencies | {
                 "protocol": protocol(inputs.settings.keep_punctuation),
                 "region_count": inputs.settings.region_count,
-                "environment": machine | versions,
+                "text_encoder": inputs.settings.text_encoder if self.recipe.reads_encoder else None,
+                "environment": environment(inputs.device),
                 "history": history,
             }
-            extractor = inputs.regions.extractor if self.uses_regions else None
+            extractor = inputs.regions.extractor if self.recipe.uses_regions else None
             save_checkpoint(Checkpoint(model, inputs.vocabulary.words, extractor, record), self.model_path)
 
     def scores(self) -> dict[str, dict[str, float]]:
         """The trained model's metrics, by held-out split."""
+        return {split: found["scores"] for split, found in self._scored.items()}
+
+    def trees(self, split: str) -> list[Parse]:
+        """The trained model's trees of a held-out split, without boxes."""
+        return [Parse(tuple(map(tuple, spans))) for spans in self._scored[split]["trees"]]
+
+    @cached_property
+    def _scored(self) -> dict[str, Any]:
         inputs = self.inputs
 
         def make(path: Path) -> None:
-            model = self.place(load_checkpoint(self.model_path).model)
-            scores = {split: evaluate(inputs.captions(split), self.parse(model, split)) for split in inputs.held_out}
-            write_text(path, json.dumps(scores))
+            model, found = self.place(self.load().model), {}
+            for split in inputs.held_out:
+                captions = inputs.captions(split)
+                if self.recipe.kind.startswith("maf") and not any(caption.phrases for caption in captions):
+                    continue
+                parses = self.parse(split, model)
+                found[split] = {"scores": evaluate(captions, parses), "trees": [parse.spans for parse in parses]}
+            write_text(path, json.dumps(found, separators=(",", ":")))
 
-        key = fingerprint(inputs.corpus_key, code_fingerprint("evaluation/metrics.py", "boxes.py"))
-        path = ensure(self.model_path.with_name(f"scores-{key}.json"), make)
+        code = code_fingerprint("evaluation/metrics.py", "boxes.py", "structure.py")
+        key = fingerprint(inputs.corpus_key, self.recipe.decoding, code)
+        path = ensure(self.model_path.with_name(f"parses-{key}.json"), make)
         return parse_json(path.read_text(), path)

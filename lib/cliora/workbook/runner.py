@@ -16,6 +16,7 @@ from cliora.errors import ClioraError, InputError, unknown_name
 from cliora.progress import log
 from cliora.storage import write_text
 from cliora.workbook.artefacts import claim
+from cliora.workbook.part_study import PartStudy
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
 
@@ -72,13 +73,19 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
         if not any(path.name.startswith("01_") for path in notebooks):  # that one announces it itself
             study.announce()
         del study
+        if settings.parts:
+            PartStudy(settings)
         folder.mkdir(exist_ok=True)
         # Every notebook takes every setting, also those that its parameters cell does not list.
         logging.getLogger("papermill").setLevel(logging.ERROR)
         checked = settings.model_dump(mode="json", include=set(parameters))
         for path, notebook in notebooks.items():
-            if notebook.metadata.get("cliora", {}).get("needs_images") and not has_images and not names:
+            needs = notebook.metadata.get("cliora", {})
+            if needs.get("needs_images") and not has_images and not names:
                 log.info("skipping %s: the corpus has no images", path.name)
+                continue
+            if needs.get("needs_objects") and settings.data and not settings.parts and not names:
+                log.info("skipping %s: it does not read this corpus; name it to run it", path.name)
                 continue
             log.info("running %s", path.name)
             _execute(path, folder / path.name, checked)

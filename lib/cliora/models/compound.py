@@ -1,0 +1,127 @@
+"""The parts of a compound PCFG (Kim et al., 2019): rule probabilities that depend on a latent vector z."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from cliora.chart import Rules
+
+
+class SymbolNetwork(nn.Module):
+    """Scores for each of `symbols` symbols: an affine map of [w; z], two residual blocks, an affine output."""
+
+    def __init__(self, symbols: int, dim: int, latent: int, outputs: int) -> None:
+        super().__init__()
+        self.symbols = nn.Parameter(torch.empty(symbols, dim))
+        self.first = nn.Linear(dim + latent, dim)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.ReLU()) for _ in range(2)
+        )
+        self.last = nn.Linear(dim, outputs)
+
+    def forward(self, z: Tensor) -> Tensor:
+        """[B, symbols, outputs], log-normalised over the outputs."""
+        x = _affine_of_both(self.first, self.symbols, z)
+        for block in self.blocks:
+            x = x + block(x)
+        return self.last(x).log_softmax(-1)
+
+
+class Grammar(nn.Module):
+    """The root and binary rules. Emissions differ between words and part images, so the caller brings them."""
+
+    def __init__(self, nonterminals: int, preterminals: int, dim: int, latent: int) -> None:
+        super().__init__()
+        self.size = nonterminals + preterminals
+        self.root = SymbolNetwork(1, dim, latent, nonterminals)
+        self.parents = nn.Parameter(torch.empty(nonterminals, dim))
+        self.binary = nn.Linear(dim + latent, self.size**2)
+
+    def forward(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> Rules:
+        binary = _affine_of_both(self.binary, self.parents, z).log_softmax(-1)
+        return Rules(self.root(z)[:, 0], binary.unflatten(-1, (self.size, self.size)), emission, lengths)
+
+
+@torch.no_grad()
+def lean(grammar: Grammar, strength: float) -> None:
+    """Start with the rules that hang a last item on a phrase far less likely, and those of two phrases more so.
+
+    From a uniform start, short runs settle on peeling one item at a time from either end. A negative `strength`
+    is the mirror image, and leans to the left. Only the first biases change: training is free to undo it.
+    """
+    bias, wide = grammar.binary.bias.view(grammar.size, grammar.size), len(grammar.parents)
+    (bias if strength > 0 else bias.T)[:wide, wide:] -= abs(strength)
+    bias[:wide, :wide] += abs(strength) / 4
+
+
+def _affine_of_both(layer: nn.Linear, symbols: Tensor, z: Tensor) -> Tensor:
+    """`layer` of [w; z] for each of `symbols` [S, D] and each `z` [B, Z], with each half computed once."""
+    for_symbols, for_z = layer.weight.tensor_split([symbols.shape[1]], 1)
+    return F.linear(symbols, for_symbols, layer.bias) + F.linear(z, for_z)[:, None]
+
+
+class WordPosterior(nn.Module):
+    """q(z | words): a BiLSTM, the maximum over positions, and an affine map to μ and log σ²."""
+
+    def __init__(self, vocabulary_size: int, dim: int, latent: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocabulary_size, dim)
+        self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
+        self.moments = nn.Linear(2 * dim, 2 * latent)
+
+    def forward(self, tokens: Tensor, lengths: Tensor | None) -> Tensor:
+        words = self.words(tokens)
+        if lengths is None:
+            return self.moments(self.lstm(words)[0].amax(1))
+        packed = pack_padded_sequence(words, lengths.cpu(), batch_first=True, enforce_sorted=False)
+        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
+        return self.moments(states.amax(1))
+
+
+class SpanEncoder(nn.Module):
+    """VC-PCFG's span vectors: a BiLSTM reads one span's words alone, and each label has its own projection."""
+
+    def __init__(self, vocabulary_size: int, dim: int, labels: int, joint_dim: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocabulary_size, dim)
+        self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
+        self.joint_dim = joint_dim
+        self.by_label = nn.Linear(2 * dim, labels * joint_dim)
+
+    def forward(self, tokens: Tensor, marginals: Tensor) -> Tensor:
+        """Unit vectors [B, K, J] for the K shortest spans, whose labels' `marginals` are [B, K, N].
+
+        Labels are mixed by their posterior. The release takes a softmax of the marginals, which is nearly uniform.
+        """
+        (batch, count, labels), words = marginals.shape, self.words(tokens)
+        states: list[Tensor] = []
+        while (done := sum(state.shape[1] for state in states)) < count:
+            spans = words.unfold(1, len(states) + 2, 1)[:, : count - done].transpose(2, 3)  # [B, c, w, D]
+            states.append(self.lstm(spans.flatten(0, 1))[0].mean(1).unflatten(0, (batch, -1)))
+        vectors = F.normalize(self.by_label(torch.cat(states, 1)).unflatten(-1, (labels, -1)), dim=-1)
+        posterior = marginals / marginals.sum(-1, keepdim=True).clamp_min(1e-6)
+        return F.normalize((posterior[..., None] * vectors).sum(2), dim=-1, eps=1e-6)
+
+    def sentences(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """[B, J]: whole sentences, through the first label's projection."""
+        packed = pack_padded_sequence(self.words(tokens), lengths.cpu(), batch_first=True, enforce_sorted=False)
+        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
+        return self.by_label(states.sum(1) / lengths[:, None])[:, : self.joint_dim]
+
+
+def draw(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """One z [B, Z] from [μ; log σ²], and its KL divergence [B] from the standard normal."""
+    mean, log_variance = moments.chunk(2, -1)
+    z = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+    return z, (mean**2 + log_variance.exp() - log_variance - 1).sum(-1) / 2
+
+
+def mode(moments: Tensor) -> Tensor:
+    return moments.chunk(2, -1)[0]
+
+
+def xavier(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        if parameter.dim() > 1:
+            nn.init.xavier_uniform_(parameter)

@@ -1,0 +1,100 @@
+"""Grounders without a tree: MAF (Wang et al., 2020), and MAF*, which the CLIORA paper derives from it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cliora.chart.layout import cell_spans, membership
+from cliora.errors import InputError
+from cliora.models.base import Losses, Model, word_table, zero_layer
+from cliora.models.batch import Batch
+from cliora.models.losses import image_cross_entropy
+from cliora.models.matching import best_region_scores
+from cliora.structure import Box, Span
+
+
+@dataclass(frozen=True, kw_only=True)
+class MafConfig:
+    vocabulary_size: int
+    word_dim: int
+    feature_dim: int
+    dim: int = 400  # MAF* only; MAF works in the words' own space
+    train_words: bool = False  # MAF* only; MAF always trains them
+    # MAF only. Its scores are plain dot products, so the inputs' lengths weigh the labels against the features.
+    word_length: float = 6.0  # about that of a GloVe vector
+    feature_scale: float = 1.0
+
+
+class MafStar(Model):
+    """CLIORA's word loss alone. It sees neither phrase boundaries nor detector labels."""
+
+    def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
+        super().__init__()
+        self.config = config
+        self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
+        self.to_query = nn.Linear(config.word_dim, config.dim, bias=False)
+        nn.init.normal_(self.to_query.weight)
+        self.to_key = zero_layer(config.feature_dim, config.dim)
+
+    def forward(self, batch: Batch) -> Losses:
+        best = best_region_scores(self.to_query(self.words(batch.tokens)), self.to_key(batch.regions()), batch.mask)
+        loss = image_cross_entropy(best.mean(1, keepdim=True), batch.rivals())
+        return Losses(loss, {"word": loss})
+
+    @torch.no_grad()
+    def ground(self, batch: Batch) -> list[dict[Span, Box]]:
+        """A phrase takes the region of its highest score over all its words."""
+        scores = self.to_query(self.words(batch.tokens)) @ self.to_key(batch.regions()).transpose(1, 2)  # [B, n, M]
+        widths = range(1, scores.shape[1] + 1)
+        return _choose(torch.cat([scores.unfold(1, width, 1).amax(-1) for width in widths], 1), batch)
+
+
+class Maf(Model):
+    """MAF as released. **It trains on reference phrase boundaries**, and reads the detector's labels."""
+
+    def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
+        super().__init__()
+        self.config, dim = config, config.word_dim
+        scale = config.word_length / dim**0.5  # the vectors come standardised
+        self.words = word_table((config.vocabulary_size, dim), word_vectors, train=True, scale=scale)
+        self.to_key = zero_layer(config.feature_dim, dim)  # W_f
+        self.to_phrase = nn.Linear(dim, dim, bias=False)  # W_p
+        nn.init.eye_(self.to_phrase.weight)
+
+    def forward(self, batch: Batch) -> Losses:
+        if batch.phrases is None:
+            raise InputError("MAF trains on given phrases, so its batches need their boundaries")
+        phrases, regions = self._encode(batch, batch.phrases)
+        real = batch.phrases[..., 1:] > 0  # [B, P, 1]
+        best = best_region_scores(phrases, regions, batch.mask) * real  # [B, P, B]
+        loss = image_cross_entropy(best.sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1), batch.rivals())
+        return Losses(loss, {"phrase": loss})
+
+    @torch.no_grad()
+    def ground(self, batch: Batch) -> list[dict[Span, Box]]:
+        spans = torch.tensor([cell_spans(batch.tokens.shape[1])], device=batch.tokens.device)
+        phrases, regions = self._encode(batch, spans)
+        return _choose(phrases @ regions.transpose(1, 2), batch)
+
+    def _encode(self, batch: Batch, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """Phrases [B, P, E], as their words weighted by how well each finds a region, and regions [B, M, E]."""
+        words, regions = self.words(batch.tokens), self.config.feature_scale * self.to_key(batch.regions())
+        if batch.labels is not None:
+            regions = regions + self.words(batch.labels.clamp_min(0)) * (batch.labels >= 0)[..., None]
+        logits = batch.without_padding(words @ regions.transpose(1, 2) / words.shape[2] ** 0.5)
+        attention = logits.softmax(-1).amax(-1)[:, None].exp() * membership(spans, words.shape[1])  # [B, P, n]
+        return attention / attention.sum(-1, keepdim=True).clamp_min(1e-8) @ self.to_phrase(words), regions
+
+
+def _choose(scores: Tensor, batch: Batch) -> list[dict[Span, Box]]:
+    """The best box for each cell's `scores` [B, C, M]. Ties go to the largest."""
+    if batch.boxes is None:
+        raise InputError("grounding needs a batch with boxes")
+    scores, areas = batch.without_padding(scores), (batch.boxes[..., 2:] - batch.boxes[..., :2]).prod(-1)
+    chosen = torch.where(scores == scores.amax(-1, keepdim=True), areas[:, None], -torch.inf).argmax(-1)
+    spans = cell_spans(batch.tokens.shape[1])
+    return [
+        {span: tuple(boxes[region]) for span, region in zip(spans, regions, strict=True)}
+        for boxes, regions in zip(batch.boxes.tolist(), chosen.tolist(), strict=True)
+    ]

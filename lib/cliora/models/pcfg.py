@@ -1,0 +1,99 @@
+"""The compound PCFG (Kim et al., 2019), and VC-PCFG (Zhao and Titov, 2020), which also matches spans to images."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cliora.chart import Rules, decode, labelled_marginals, log_likelihood
+from cliora.errors import InputError
+from cliora.models import compound
+from cliora.models.base import Losses, Model
+from cliora.models.batch import Batch
+from cliora.models.losses import hinge
+from cliora.structure import Parse
+
+_LARGEST_KL = 20.0  # VC-PCFG's cap, per caption
+
+
+@dataclass(frozen=True, kw_only=True)
+class PcfgConfig:
+    """The defaults are the published sizes."""
+
+    vocabulary_size: int  # any later id is read as id 0, the unknown word
+    nonterminals: int = 30
+    preterminals: int = 60
+    symbol_dim: int = 256
+    latent_dim: int = 64
+    lstm_dim: int = 512
+    encoder_dim: int = 0  # if not zero, z is inferred from a pretrained encoder's vector of the caption (LC-PCFG)
+    feature_dim: int = 0  # if not zero, this is VC-PCFG
+    joint_dim: int = 512
+    alignment_weight: float = 0.01
+    margin: float = 0.2
+    head_initial: float = 0.0  # not in the papers: see `compound.lean`
+    minimum_risk: bool = False  # the published decoder is Viterbi
+
+
+class CompoundPcfg(Model):
+    config: PcfgConfig
+    parsed_together = 32  # each has its own table of rules
+
+    def __init__(self, config: PcfgConfig) -> None:
+        super().__init__()
+        self.config = c = config
+        self.grammar = compound.Grammar(c.nonterminals, c.preterminals, c.symbol_dim, c.latent_dim)
+        self.emission = compound.SymbolNetwork(c.preterminals, c.symbol_dim, c.latent_dim, c.vocabulary_size)
+        self.posterior = (
+            nn.Linear(c.encoder_dim, 2 * c.latent_dim)
+            if c.encoder_dim
+            else compound.WordPosterior(c.vocabulary_size, c.lstm_dim, c.latent_dim)
+        )
+        if c.feature_dim:
+            self.spans = compound.SpanEncoder(c.vocabulary_size, c.lstm_dim, c.nonterminals, c.joint_dim)
+            self.image = nn.Linear(c.feature_dim, c.joint_dim)
+        compound.xavier(self)
+        compound.lean(self.grammar, c.head_initial)
+
+    def known(self, tokens: Tensor) -> Tensor:
+        return tokens.masked_fill(tokens >= self.config.vocabulary_size, 0)
+
+    def moments(self, batch: Batch, lengths: Tensor | None = None) -> Tensor:
+        """[B, 2Z]: μ and log σ² of q(z | caption)."""
+        if not self.config.encoder_dim:
+            return self.posterior(self.known(batch.tokens), lengths)
+        if batch.sentences is None:
+            raise InputError("this PCFG reads a pretrained encoder, so its batches need sentence vectors")
+        return self.posterior(batch.sentences)
+
+    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules:
+        """The grammar of each of `tokens` [B, n], given its `z` [B, Z]."""
+        words = self.known(tokens)[:, None].expand(-1, self.config.preterminals, -1)
+        return self.grammar(z, self.emission(z).gather(2, words).transpose(1, 2), lengths)
+
+    def forward(self, batch: Batch) -> Losses:
+        """The negative ELBO per caption and, for VC-PCFG, the expected hinge loss of the shorter half of the spans."""
+        config, n = self.config, batch.tokens.shape[1]
+        z, divergence = compound.draw(self.moments(batch))
+        rules, count = self.rules(batch.tokens, z), n * (n - 1) // 4
+        if not (config.feature_dim and count):
+            parts = {"likelihood": -log_likelihood(rules).mean(), "divergence": divergence.mean()}
+            return Losses(parts["likelihood"] + parts["divergence"], parts)
+        likelihood, marginals = labelled_marginals(rules)
+        marginals = marginals[:, :count]  # [B, K, N]
+        spans = self.spans(self.known(batch.tokens), marginals)
+        images = F.normalize(self.image(batch.mean_features()), dim=-1)
+        errors = hinge(torch.einsum("aj,bkj->kab", images, spans), batch.rivals(), config.margin)  # [K, B]
+        parts = {
+            "likelihood": -likelihood.mean(),
+            "divergence": divergence.clamp_max(_LARGEST_KL).mean(),
+            "alignment": (marginals.sum(-1) * errors.T).sum(1).mean(),
+        }
+        return Losses(parts["likelihood"] + parts["divergence"] + config.alignment_weight * parts["alignment"], parts)
+
+    @torch.no_grad()
+    def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
+        """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
+        rules = self.rules(batch.tokens, compound.mode(self.moments(batch, lengths)), lengths)
+        return [Parse(tree) for tree in decode(rules, minimum_risk=self.config.minimum_risk)]

@@ -1,0 +1,205 @@
+"""VLGrammar (Hong et al., 2021): a compound PCFG over an object's parts, another over its sentence, and a loss that
+aligns their constituents. Equation numbers are the supplement's."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cliora.chart import Rules, cell_spans, decode, labelled_marginals, log_likelihood
+from cliora.chart.layout import membership
+from cliora.models import compound
+from cliora.models.base import Losses, Model
+from cliora.models.batch import Batch
+from cliora.models.clustering import resnet18
+from cliora.models.losses import hinge
+from cliora.models.pcfg import CompoundPcfg, PcfgConfig
+from cliora.structure import Parse, Span
+
+Side = Literal["grammar", "global", "none"]
+
+
+@dataclass(frozen=True)
+class ObjectBatch:
+    """B objects. It has no place for a tree or a part's class."""
+
+    tokens: Tensor  # [B, n], padded
+    lengths: Tensor  # [B]
+    parts: Tensor  # [P, 1, side, side] in [0, 1]: the first object's parts in order, then the second's, and so on
+    counts: Tensor  # [B], which sum to P
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class VlGrammarConfig:
+    """The defaults are the supplement's. A side is a grammar, one global vector, or absent."""
+
+    words: PcfgConfig  # the language grammar; its sizes of symbols and of z serve the vision grammar too
+    clusters: int
+    language: Side = "grammar"
+    vision: Side = "grammar"
+    nonterminals: int = 10  # of the vision grammar
+    width: int = 64  # of the ResNet
+    joint_dim: int = 128
+    alignment_weight: float = 0.01
+    margin: float = 0.2
+    left_recursive: float = 0.0  # not in the paper: how far the vision grammar starts leaning left
+    clustering_rate: float = 1.0  # the share of the learning rate at which ψ and s go on training
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        given: dict[str, Any] = stored | {"words": PcfgConfig(**stored["words"])}
+        return cls(**given)
+
+
+class Constituents(NamedTuple):
+    """One side's K shortest spans, or its one global vector."""
+
+    spans: tuple[Span, ...]
+    weights: Tensor  # [B, K], the marginals; zero on spans that do not count
+    vectors: Tensor  # [B, K, J], unit
+
+    def summed(self) -> Tensor:
+        """[B, J]. S_bc = Σ_j Σ_k m_bj m_ck g_bj·u_ck is the dot product of two of these."""
+        return (self.weights[..., None] * self.vectors).sum(1)
+
+
+def shortest_spans(n: int, lengths: Tensor) -> tuple[tuple[Span, ...], Tensor]:
+    """The cells of two or more items up to the last that counts, and which count, [B, K].
+
+    A sequence of length l counts its own min(2l, l(l − 1)/2) shortest spans, whatever it is padded to.
+    """
+    spans = cell_spans(n)[n:]
+    within = torch.tensor([j for _, j in spans], device=lengths.device) <= lengths[:, None]
+    counted = within & (within.cumsum(1) <= 2 * lengths[:, None])
+    size = int(counted.any(0).nonzero().max()) + 1 if counted.any() else 0
+    return spans[:size], counted[:, :size]
+
+
+class VlGrammar(Model):
+    config: VlGrammarConfig
+    normaliser: Tensor
+
+    def __init__(self, config: VlGrammarConfig) -> None:
+        super().__init__()
+        self.config, words, aligned = config, config.words, "none" not in (config.language, config.vision)
+        if config.language == "grammar":
+            self.language = CompoundPcfg(words)
+        if config.vision == "grammar":
+            self.vision = compound.Grammar(config.nonterminals, config.clusters, words.symbol_dim, words.latent_dim)
+            compound.xavier(self.vision)
+            compound.lean(self.vision, -config.left_recursive)
+            self.glance, self.place = nn.Conv2d(1, 16, 3), nn.Linear(4, 16)
+            self.moments = nn.Linear(16, 2 * words.latent_dim)
+            self.clusters = nn.Linear(8 * config.width, config.clusters)  # s
+            self.register_buffer("normaliser", torch.zeros(config.clusters))
+        if config.vision != "none":
+            self.backbone = resnet18(config.width)  # ψ
+        if aligned:
+            labels = words.nonterminals if config.language == "grammar" else 1
+            self.word_spans = compound.SpanEncoder(words.vocabulary_size, words.lstm_dim, labels, config.joint_dim)
+            self.part_spans = nn.Linear(8 * config.width, config.joint_dim)
+
+    def rate_factor(self, name: str) -> float:
+        return self.config.clustering_rate if name.startswith(("backbone.", "clusters.")) else 1.0
+
+    @torch.no_grad()
+    def fix_normaliser(self, parts: Tensor) -> None:
+        """Fix Σ_v exp s_T(v) over the training `parts` [P, 1, side, side], so that a parse has no companions."""
+        self.normaliser.copy_(self.cluster_scores(parts).logsumexp(0))
+
+    @torch.no_grad()
+    def cluster_scores(self, parts: Tensor) -> Tensor:
+        """s(v), [P, clusters]."""
+        self.eval()
+        return torch.cat([self.clusters(self.backbone(some.to(self.normaliser.device))) for some in parts.split(256)])
+
+    def forward(self, batch: ObjectBatch) -> Losses:
+        """Eq. 1."""
+        parts, sides = self._encode(batch, for_loss=True)
+        total = torch.stack([*parts.values()]).sum()
+        if sides:
+            others = ~torch.eye(len(batch.tokens), dtype=torch.bool, device=total.device)
+            parts["alignment"] = hinge(sides[0].summed() @ sides[1].summed().T, others, self.config.margin).mean()
+            total = total + self.config.alignment_weight * parts["alignment"]
+        return Losses(total, parts)
+
+    @torch.no_grad()
+    def constituents(self, batch: ObjectBatch) -> tuple[Constituents, Constituents]:
+        """Those of the parts and those of the words, at z = μ."""
+        vision, language = self.eval()._encode(batch, for_loss=False)[1]
+        return vision, language
+
+    def parse_words(self, tokens: Tensor, lengths: Tensor) -> list[Parse]:
+        """Eq. 3, which needs no image."""
+        return self.language.parse(Batch(tokens), lengths)
+
+    @torch.no_grad()
+    def parse_parts(self, parts: Tensor, counts: Tensor) -> list[Parse]:
+        """Eq. 4, which needs no sentence."""
+        rules, _ = self.eval()._part_rules(parts, self.backbone(parts), counts, for_loss=False)
+        return [Parse(tree) for tree in decode(rules, minimum_risk=self.config.words.minimum_risk)]
+
+    def _part_rules(self, parts: Tensor, features: Tensor, counts: Tensor, for_loss: bool) -> tuple[Rules, Tensor]:
+        """The rules, and the KL divergence of their z."""
+        y, x = (torch.linspace(0, 1, side - 2, device=parts.device) for side in parts.shape[2:])
+        grid = torch.stack(torch.broadcast_tensors(x, y[:, None], 1 - x, 1 - y[:, None]), -1)
+        # Both maps are affine, so the mean over the image may be taken before them: nine shifted means of a part.
+        windows = F.avg_pool2d(parts, (len(y), len(x)), stride=1)  # [P, 1, 3, 3]
+        pooled = self.glance(windows).flatten(1) + self.place(grid.mean((0, 1)))
+        moments = self.moments(_by_object(pooled, counts).sum(1) / counts[:, None])
+        z, divergence = compound.draw(moments) if for_loss else (compound.mode(moments), moments[:, 0] * 0)
+        scores = self.clusters(features)  # [P, T]
+        emission = scores - (scores.logsumexp(0) if for_loss else self.normaliser)
+        return self.vision(z, _by_object(emission, counts), counts), divergence
+
+    def _encode(self, batch: ObjectBatch, for_loss: bool) -> tuple[dict[str, Tensor], list[Constituents]]:
+        """Each grammar's negative ELBO and, if both sides are there, their constituents."""
+        config, losses, marginals = self.config, {}, {}
+        aligned, grammars = "none" not in (config.language, config.vision), {}
+        if config.vision != "none":
+            features = self.backbone(batch.parts)
+        if config.vision == "grammar":
+            grammars["vision"] = self._part_rules(batch.parts, features, batch.counts, for_loss)
+        if config.language == "grammar":
+            moments = self.language.moments(Batch(batch.tokens), batch.lengths)
+            z, divergence = compound.draw(moments) if for_loss else (compound.mode(moments), moments[:, 0] * 0)
+            grammars["language"] = self.language.rules(batch.tokens, z, batch.lengths), divergence
+        for side, (rules, divergence) in grammars.items():
+            if aligned:
+                likelihood, marginals[side] = labelled_marginals(rules)
+            losses[side] = (divergence - (likelihood if aligned else log_likelihood(rules))).mean()
+        if not aligned:
+            return losses, []
+        vision = self._part_constituents(_by_object(self.part_spans(features), batch.counts), batch, marginals)
+        return losses, [vision, self._word_constituents(batch, marginals)]
+
+    def _part_constituents(self, parts: Tensor, batch: ObjectBatch, marginals: dict[str, Tensor]) -> Constituents:
+        """`parts` is [B, m, J], with zeros for padding."""
+        spans, counted = shortest_spans(parts.shape[1], batch.counts)
+        if "vision" not in marginals or not spans:
+            return _whole(parts.sum(1), "vision" not in marginals)
+        members = membership(torch.tensor(spans, device=parts.device), parts.shape[1]).float()  # [K, m]
+        weights = marginals["vision"][:, : len(spans)].sum(-1) * counted
+        return Constituents(spans, weights, F.normalize(members @ parts, dim=-1))
+
+    def _word_constituents(self, batch: ObjectBatch, marginals: dict[str, Tensor]) -> Constituents:
+        spans, counted = shortest_spans(batch.tokens.shape[1], batch.lengths)
+        if "language" not in marginals or not spans:
+            return _whole(self.word_spans.sentences(batch.tokens, batch.lengths), "language" not in marginals)
+        own = marginals["language"][:, : len(spans)]
+        return Constituents(spans, own.sum(-1) * counted, self.word_spans(batch.tokens, own))
+
+
+def _whole(vectors: Tensor, counts: bool) -> Constituents:
+    """One vector [B, J] for a whole side. It has no weight in a grammar's batch of single items."""
+    return Constituents((), vectors.new_full((len(vectors), 1), counts), F.normalize(vectors, dim=-1)[:, None])
+
+
+def _by_object(rows: Tensor, counts: Tensor) -> Tensor:
+    """[P, …] → [B, m, …], padded with zeros."""
+    return nn.utils.rnn.pad_sequence(list(rows.split(counts.tolist())), batch_first=True)

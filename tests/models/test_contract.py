@@ -1,0 +1,129 @@
+"""What every parser and every grounder promises."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from cliora.chart import cell_spans
+from cliora.models import (
+    Batch,
+    Checkpoint,
+    CompoundPcfg,
+    Grounder,
+    Maf,
+    MafConfig,
+    MafStar,
+    Parser,
+    PcfgConfig,
+    Vgnsl,
+    VgnslConfig,
+    load_checkpoint,
+    save_checkpoint,
+)
+from cliora.structure import top_down
+
+WORDS = ("<unk>", *"abcdefghijklmnopqr", "as")
+PCFG = PcfgConfig(vocabulary_size=15, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
+VGNSL = VgnslConfig(vocabulary_size=20, feature_dim=5, dim=8, hidden=8)
+MAF = MafConfig(vocabulary_size=20, word_dim=6, feature_dim=5, dim=4)
+OTHERS = {
+    "cpcfg": (CompoundPcfg, PCFG),
+    "cpcfg_minimum_risk": (CompoundPcfg, replace(PCFG, minimum_risk=True)),
+    "cpcfg_encoder": (CompoundPcfg, replace(PCFG, encoder_dim=3)),
+    "vcpcfg": (CompoundPcfg, replace(PCFG, feature_dim=5, joint_dim=4)),
+    "vgnsl": (Vgnsl, VGNSL),
+    "vgnsl_hi": (Vgnsl, replace(VGNSL, head_initial=20.0)),
+    "maf": (Maf, MAF),
+    "maf_star": (MafStar, MAF),
+}
+GROUNDERS = ["default", "released", "printed", "maf", "maf_star"]
+PARSERS = ["diora", *(name for name in (*GROUNDERS, *OTHERS) if not name.startswith("maf"))]
+
+
+@pytest.fixture
+def model(request, make_model):
+    if request.param not in OTHERS:
+        made = make_model(feature_dim=0) if request.param == "diora" else make_model(request.param)
+        made.plural[19] = True
+        return made.double().eval()
+    kind, config = OTHERS[request.param]
+    made = kind(config)
+    for parameter in made.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    return made.double().eval()
+
+
+@pytest.fixture
+def full_batch(make_batch):
+    """In float64, so that rounding cannot decide between two trees. No word occurs twice, so none tie."""
+
+    def make(size, n):
+        batch = make_batch(size, n)
+        return replace(
+            batch,
+            tokens=torch.stack([torch.randperm(20)[:n] for _ in range(size)]),
+            features=batch.features.double(),
+            labels=torch.randint(-1, 20, (size, 4)),
+            sentences=torch.randn(size, 3).double(),
+            phrases=torch.tensor([[[0, 1], [n - 1, n], [0, 0]]] * size),
+        )
+
+    return make
+
+
+def answers(model, batch):
+    trees = [(parse.spans, parse.boxes) for parse in model.parse(batch)] if isinstance(model, Parser) else None
+    grounds = isinstance(model, Grounder) and model.config.feature_dim
+    boxes = model.ground(batch) if grounds else None
+    return [(trees and trees[b], boxes and boxes[b]) for b in range(len(batch.tokens))]
+
+
+@pytest.mark.parametrize("model", PARSERS, indirect=True)
+def test_a_parser_gives_a_binary_tree_at_every_length(model, full_batch):
+    assert isinstance(model, Parser)
+    for n in (1, 2, 3, 4, 9, 20):
+        for parse in model.parse(full_batch(2, n)):
+            spans = set(parse.spans)
+            assert parse.spans == top_down(spans) and len(spans) == 2 * n - 1 and (0, n) in spans
+            assert all(j - i == 1 or any({(i, k), (k, j)} <= spans for k in range(i + 1, j)) for i, j in spans)
+
+
+@pytest.mark.parametrize("model", GROUNDERS, indirect=True)
+def test_a_grounder_gives_a_box_for_every_span(model, full_batch):
+    for n in (1, 6):
+        batch = full_batch(2, n)
+        for found, offered in zip(model.ground(batch), batch.boxes.tolist(), strict=True):
+            assert tuple(found) == cell_spans(n)
+            assert all(box[k] in {own[k] for own in offered} for box in found.values() for k in range(4))
+
+
+@pytest.mark.parametrize("model", sorted({*PARSERS, *GROUNDERS}), indirect=True)
+class TestEverySystem:
+    def test_companions_and_padded_regions_change_nothing(self, model, full_batch):
+        batch = full_batch(3, 7)
+        together = answers(model, replace(batch, mask=torch.arange(4) < torch.tensor([[4], [2], [3]])))
+        for b, count in enumerate((4, 2, 3)):
+            regions = {name: getattr(batch, name)[b : b + 1, :count] for name in ("features", "boxes", "labels")}
+            alone = Batch(batch.tokens[b : b + 1], sentences=batch.sentences[b : b + 1], **regions)
+            assert answers(model, alone) == [together[b]]
+
+    def test_saving_and_loading_changes_nothing(self, model, full_batch, tmp_path):
+        batch = full_batch(3, 12)
+        save_checkpoint(Checkpoint(model, WORDS), tmp_path / "model")
+        loaded = load_checkpoint(tmp_path / "model").model.double()
+        assert loaded.config == model.config and answers(loaded, batch) == answers(model, batch)
+
+    def test_the_loss_has_a_finite_gradient_at_every_length(self, model, full_batch):
+        for size, n in ((3, 1), (1, 2), (3, 6)):
+            model.train().zero_grad()
+            model(full_batch(size, n)).total.backward()
+            gradient = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+            assert gradient.isfinite().all() and (gradient.any() or size == 1)
+
+
+@pytest.mark.parametrize("model", ["cpcfg", "cpcfg_minimum_risk"], indirect=True)
+def test_padded_words_change_nothing(model, full_batch):
+    tokens, lengths = full_batch(3, 8).tokens, [8, 1, 5]
+    alone = [model.parse(Batch(tokens[b : b + 1, :n]))[0] for b, n in enumerate(lengths)]
+    assert model.parse(Batch(tokens), torch.tensor(lengths)) == alone

@@ -1,0 +1,124 @@
+"""The comparison systems, the ingredients and VLGrammar, as the workbook runs them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cliora import InputError
+from cliora.corpus import write_objects
+from cliora.corpus.vectors import DEFAULT_MODEL, sentence_vectors
+from cliora.evaluation import read_results
+from cliora.figures import Report, paper_tables, part_tables
+from cliora.figures.report import ROWS, plain_variant
+from cliora.models import FORMULATIONS
+from cliora.workbook import PartStudy, Settings, Study
+from cliora.workbook.run import Run
+from cliora.workbook.systems import INGREDIENTS, PART_RECIPES, RECIPES
+
+
+@pytest.fixture
+def study(scenes, small_features, tmp_path):
+    small_features(scenes)
+
+    def make(**given):
+        usual = {"data": scenes, "out": tmp_path / "out", "preset": "quick", "word_vectors": "contexts", "dim": 8}
+        return Study(Settings(**usual | {"max_length": 40} | given))
+
+    return make
+
+
+def test_figures_and_settings_name_every_row_alike():
+    settings = Settings(data="corpus")
+    identities = {(recipe.system, settings.variant(name)) for name, recipe in RECIPES.items()}
+    assert identities == {(ROWS[name][0], plain_variant(name)) for name in RECIPES} and len(identities) == len(RECIPES)
+
+
+def test_a_setting_renames_only_the_systems_that_it_acts_on():
+    settings = Settings(data="corpus", dim=9, comparison_epochs=7, train_images=50)
+    assert [settings.variant(name) for name in ("diora", "cpcfg", "vgnsl", "to_prior")] == [
+        "dim=9",
+        "comparison_epochs=7",
+        "comparison_epochs=7+train_images=50",
+        "dim=9+train_images=50+to_prior",
+    ]
+
+
+def test_only_maf_is_given_phrases(study):
+    inputs = study()._inputs
+    names = [name for name, recipe in RECIPES.items() if not recipe.reads_encoder]
+    assert [name for name in names if Run(inputs, name, 0).examples("train").phrases is not None] == ["maf"]
+
+
+def test_train_images_limits_the_image_stages_only(study):
+    limited = study(train_images=4)
+    assert (len(limited.examples("train")), len(limited.examples("train", regions=True))) == (36, 12)
+    assert len(limited.regions) == 4 + 3 + 3
+
+
+def test_ingredients_lead_from_the_release_to_the_default(study):
+    own = study(ingredients="all")
+    own.train("diora", "cliora", *own.ingredients())
+    forms = {name: own.model(name).config.formulation for name in INGREDIENTS}
+    assert forms["diora_released"] == forms["cliora_released"] == FORMULATIONS["released"]
+    assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["default"]
+    assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["default"]
+    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 7  # five only decode differently
+    assert len(paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"].rows) == 12
+
+
+def test_combined_rows_and_intervals_agree_with_their_parts(study):
+    own = study(seeds="0,1")
+    own.train("diora", "cliora", "continued", "maf_star", "cpcfg")
+    own.record_ccrr_baseline()
+    own.record_gains(["cliora"], "continued")
+    members = own.record_ensemble()
+    report = Report(own.settings.out_folder, own.settings.variant)
+
+    def value(name, metric="corpus_f1", table="results"):
+        return report.rows([name], table, split="val", metric=metric).value.to_numpy()
+
+    assert (value("diora_maf_star") == value("diora")).all()
+    assert (value("diora_maf_star", "grounding_accuracy") == value("maf_star", "grounding_accuracy")).all()
+    assert value("cliora", "gain", "gains") == pytest.approx((value("cliora") - value("continued")).mean(), abs=1e-3)
+    assert members and value("ensemble") >= max(*value("cliora"), *value("diora"), *value("cpcfg"))
+    table = paper_tables(report)["table1"]
+    assert ("VC-PCFG", "–", "–", "–", "26.3 ± 2.1") in table.rows  # not run, so quoted only
+    assert "Gain over extra steps" in paper_tables(report)["table6"].header
+
+
+def test_a_pcfg_that_reads_an_encoder_parses_alike_from_its_file(real_data, study, scenes, cliora):
+    own = study()
+    parses = own.parses("cpcfg_encoder")
+    (path,) = own.settings.artefact_folder.glob("cpcfg_encoder-*/model.safetensors")
+    lines = cliora("parse", scenes, "--split", "val", "--model", path)
+    assert [tuple(map(tuple, line["spans"])) for line in lines] == [parse.spans for parse in parses]
+    dog, puppy, bank = sentence_vectors([["a", "dog", "runs"], ["a", "puppy", "is", "running"], ["tax"]], DEFAULT_MODEL)
+    assert np.corrcoef(dog, puppy)[0, 1] > 0.6 > np.corrcoef(dog, bank)[0, 1]
+
+
+def test_every_part_system_trains_and_shares_one_clustering(tmp_path):
+    parts = PartStudy(Settings(preset="quick", out=tmp_path, categories="bag"))
+    results = parts.train(*PART_RECIPES)
+    sides = results.groupby(["system", "variant"]).metric.agg(lambda names: {name.split("_")[0] for name in names})
+    assert sides["lpcfg", "default"] == {"language"} and sides["vpcfg", "default"] == {"vision", "clustering"}
+    assert sides["lpcfg", "grounded"] == {"language", "retrieval"} and len(sides) == 6
+    assert len(list((tmp_path / "artefacts").glob("bag-scan-*"))) == 1
+    tables = part_tables(Report(tmp_path))
+    assert tables["parts_trees"].header == ("Trees", "Bag C", "Bag I") and "generated" in tables["parts_trees"].caption
+    assert ("Vision: VLG on PartIt (quoted)", "91.3 ± 2.9", "96.9 ± 0.8") in tables["parts_trees"].rows
+
+
+def test_a_users_objects_train_on_one_category_and_test_on_another(study, tmp_path):
+    study().record_baselines()
+    for category in ("bag", "bed"):
+        write_objects(tmp_path / "partit_data", category, 10, 4)
+    (tmp_path / "partit_data" / "2.bed" / "test" / "3" / "vis_spans.txt").write_text("[]")
+    settings = Settings(preset="quick", out=tmp_path / "out", parts=tmp_path, categories="bed", trained_on="bag")
+    results = (parts := PartStudy(settings)).train("vlgrammar")
+    assert set(zip(results.corpus, results.variant, strict=True)) == {("bed", "trained_on=bag")}
+    assert parts.model("vlgrammar", "bed").config.clusters == 3
+    assert "2.bed/test/3" in (tmp_path / "out" / "skipped_objects.txt").read_text()
+    assert set(read_results(tmp_path / "out").corpus) == {"tiny", "bed"} and Report(tmp_path / "out").corpus == "tiny"
+    with pytest.raises(InputError, match=r"0\.chair.train: no such folder"):
+        PartStudy(Settings(out=tmp_path / "out", parts=tmp_path))

@@ -1,0 +1,89 @@
+"""The model in the package, `cliora.parse`, and the explorer's controls."""
+
+import io
+from datetime import datetime
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cliora import InputError, parse
+from cliora.boxes import iou
+from cliora.corpus import load_corpus
+from cliora.models import load_checkpoint
+from cliora.regions import OwlVitExtractor
+from cliora.workbook import Explorer, Settings, Study
+from cliora.workbook.applying import SHIPPED_MODEL
+from cliora.workbook.explorer import mistakes
+
+
+def test_the_shipped_model_is_small_and_fits_our_extractor():
+    assert SHIPPED_MODEL.stat().st_size <= 15_000_000
+    assert load_checkpoint(SHIPPED_MODEL).extractor == OwlVitExtractor().name
+
+
+def test_captions_alone_need_no_download(run_python, tmp_path):
+    (tmp_path / "captions.txt").write_text("A man is riding a zorblatt.\n")
+    code = "import sys; sys.modules['transformers'] = None; import cliora.cli; cliora.cli.main(sys.argv[1:])"
+    done = run_python(code, "parse", tmp_path / "captions.txt", "--format", "brackets")
+    assert "( a man )" in done.stdout and "( a zorblatt )" in done.stdout, done.stderr
+
+
+def test_the_shipped_model_keeps_its_f1_on_text_alone(real_data, cliora, tmp_path):
+    flickr = real_data / "flickr"
+    (tmp_path / "pred").write_text(cliora("parse", flickr, "--split", "val", raw=True))
+    assert cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")[0]["corpus_f1"] > 61
+
+
+def test_a_photograph_of_any_size_and_shape_gets_the_same_box(real_data):
+    corpus = load_corpus(real_data / "flickr")
+    caption = next(c for c in corpus.splits["val"] if c.tokens[:2] == ("a", "dog") and c.phrases[0].span == (0, 2))
+    picture = corpus.pictures[caption.image]
+    for size in ((2400, 500), (150, 400)):
+        found = parse(" ".join(caption.tokens), np.asarray(picture.open().resize(size)))
+        box = np.array(found.boxes[found.spans.index((0, 2))]) / (size * 2) * (picture.size * 2)
+        assert iou(box, caption.phrases[0].boxes[0]) > 0.5
+    assert Image.open(io.BytesIO(found._repr_png_())).width > 500
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["?!"], "has no words"),
+        (["a " * 999], "the limit"),
+        (["a", "lost.jpg"], "lost.jpg"),
+        (["a", np.ones(3)], "uint8"),
+    ],
+)
+def test_bad_input_is_refused_before_any_download(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        parse(*arguments)
+
+
+def test_the_explorers_controls(tmp_path):
+    study = Study(Settings(preset="quick", out=tmp_path, train_captions=60, dim=8))
+    study.train("cliora")
+    explorer, captions, parses = Explorer(study), study.corpus.splits["val"], study.parses("cliora")
+    assert (explorer.first.value, explorer.second.value) == ("cliora", "diora")
+
+    explorer.failure.index = 1
+    worst = explorer.example.value
+    assert mistakes(captions[worst], parses[worst]) == max(map(mistakes, captions, parses))
+    assert explorer.parsed[0].spans == parses[worst].spans and explorer.parsed[1].boxes is None
+
+    explorer.caption.value = r"A $\x$ <b> circle."
+    assert explorer.parsed[0].caption.tree is None and len(explorer.parsed[0].boxes) == len(explorer.node.options)
+    before = explorer.view.value
+    explorer.node.index = len(explorer.node.options) - 1
+    assert explorer.view.value != before and sum(explorer.parsed[0].attention[0, 1]) == pytest.approx(1)
+
+    before = explorer.view.value
+    file = {
+        "name": "<i>.png",
+        "type": "image/png",
+        "size": 2,
+        "content": memoryview(b"no"),
+        "last_modified": datetime.now(),
+    }
+    explorer.upload.value = (file,)
+    assert "&lt;i&gt;.png: cannot be read" in explorer.message.value and explorer.view.value == before
