@@ -25,10 +25,11 @@ def report(tmp_path):
 def test_tables_show_our_means_beside_the_quoted_ones(report):
     tables = figures.paper_tables(report)
     assert set(tables) == {"table1", "table4"}
-    assert tables["table1"].rows == (
+    assert [row for row in tables["table1"].rows if row[2] != "–"] == [
         ("Right branching", "–", "40.0", "–", "1.7"),
         ("DIORA", "2", "52.0 ± 2.8", "–", "54.3 ± 2.0"),
-    )
+    ]
+    assert ("CLIORA", "–", "–", "–", "56.6 ± 1.7") in tables["table1"].rows
     assert tables["table4"].rows[1][:3] == ("FLF", "2", "60.5 ± 0.7")  # DIORA has no third seed
     assert "quoted" in tables["table1"].header[-1] and r"a\_b" in tables["table1"].latex()
 

@@ -134,7 +134,8 @@ def test_equations_7_and_8():
     cells = torch.zeros(1, 3, 3)
     cells[0, cell_spans(2).index((0, 2)), 2] = 0.6
     tree = ((0, 2), (0, 1), (1, 2))
-    (seventh,), (eighth,) = ground([tree], words, None, boxes), ground([tree], words, cells, boxes)
+    given = [tree], words, cells, boxes, torch.zeros(1, 2, dtype=torch.bool)
+    (seventh,), (eighth,) = (ground(*given, FORMULATIONS[name]) for name in ("released", "printed"))
     assert [box[2] for box in seventh.boxes] == [2, 1, 2]
     assert [box[2] for box in eighth.boxes] == [3, 1, 2]
     assert eighth.ground((0, 2))[2] == 2  # a given phrase always follows Eq. 7

@@ -63,8 +63,11 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
     assert forms["diora_released"] == forms["cliora_released"] == FORMULATIONS["released"]
     assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["default"]
     assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["default"]
-    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 7  # five only decode differently
-    assert len(paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"].rows) == 12
+    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 8  # five only decode differently
+    assert len(paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"].rows) == 13
+    by_length = {}
+    for parse in own.parses("untrained", "val") + own.parses("untrained", "test"):  # it cannot see the words
+        assert by_length.setdefault(len(parse.spans), parse.spans) == parse.spans
 
 
 def test_combined_rows_and_intervals_agree_with_their_parts(study):

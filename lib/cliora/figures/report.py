@@ -44,6 +44,7 @@ ROWS = {
     "to_zero_scores": ("diora", "+ W starts at zero"),
     "to_averaging": ("diora", "+ weight averaging"),
     "to_minimum_risk": ("diora", "+ minimum-risk trees"),
+    "untrained": ("diora", "Control: that DIORA, untrained"),
     "cliora_released": ("cliora", "CLIORA as released"),
     "to_our_chart": ("cliora", "+ our chart and span weights"),
     "to_labels": ("cliora", "+ label loss, scaled word scores"),

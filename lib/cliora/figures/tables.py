@@ -94,7 +94,7 @@ def _table(report: Report, subject: str, split: str, names: tuple[str, ...], met
 
 def _ingredients(report: Report) -> Table | None:
     names = (
-        *("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora"),
+        *("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora", "untrained"),
         *("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora"),
     )
     ends = {"diora": "+ right-edge bonus: DIORA", "cliora": "+ unions for plurals: CLIORA"}

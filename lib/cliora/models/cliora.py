@@ -116,9 +116,8 @@ class Cliora(Model):
             queries, keys = self._word_operands(words, batch)
             parts["word"] = losses.word_loss(shard.join(best_region_scores(queries, keys, batch.mask)), rivals, form)
             if form.label_weight and batch.labels is not None and self.to_query is not None:
-                names, labels = batch.labels.clamp_min(0).unique(
-                    return_inverse=True
-                )  # <unk> is a rival, never a target
+                # <unk> is a rival, never a target.
+                names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)
                 labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
                 scores = shard.take(keys) @ self.to_query(self.words(names)).T  # [B, M, L]
                 parts["label"] = shard.join(losses.label_loss(scores, labels)).mean()

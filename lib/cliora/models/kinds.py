@@ -37,5 +37,6 @@ def read_config(kind: str, stored: dict[str, Any]) -> Any:
 
 def build(kind: str, config: Any, word_vectors: Tensor | None, words: Sequence[str]) -> Model:
     """A new model. Each kind takes as much of `word_vectors` [V, E] and the vocabulary as it reads."""
-    arguments = {"cliora": (word_vectors, words), "maf": (word_vectors,), "maf_star": (word_vectors,)}
-    return _KINDS[kind][0](config, *arguments.get(kind, ()))
+    if kind == "cliora":  # its table may have rows that no word names
+        return Cliora(config, word_vectors, [*words, *[""] * (config.vocabulary_size - len(words))])
+    return _KINDS[kind][0](config, *[word_vectors] * kind.startswith("maf"))

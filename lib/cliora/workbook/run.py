@@ -115,16 +115,18 @@ class Run:
         state = self.model_path.with_name("state.safetensors")
         if rank() == 0:
             remove_leftovers(state)
-        history = train(
-            self.place(model),
-            self.examples("train"),
-            self.examples("val"),
-            self.schedule,
-            state=state,
-            monitor=monitor,
-            name=f"{self.name}, seed {self.seed}",
-            cuda_graphs=inputs.settings.cuda_graphs and isinstance(model, Cliora),
-        )
+        history = []
+        if not self.recipe.untrained:
+            history = train(
+                self.place(model),
+                self.examples("train"),
+                self.examples("val"),
+                self.schedule,
+                state=state,
+                monitor=monitor,
+                name=f"{self.name}, seed {self.seed}",
+                cuda_graphs=inputs.settings.cuda_graphs and isinstance(model, Cliora),
+            )
         if rank() == 0:
             record = self.dependencies | {
                 "protocol": protocol(inputs.settings.keep_punctuation),

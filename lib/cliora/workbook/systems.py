@@ -16,6 +16,7 @@ class Recipe:
     shuffled: bool = False
     random_words: bool = False
     reads_encoder: bool = False
+    untrained: bool = False
     weights_of: str | None = None  # it is that recipe's trained model, decoded with `decoding`
     decoding: dict[str, Any] = field(default_factory=dict)
 
@@ -79,6 +80,7 @@ INGREDIENTS = {
     "to_zero_scores": Recipe("diora", "to_zero_scores", formulation=replace(_POOLED, score_init=0.0)),
     "to_averaging": _decoded("diora", "to_averaging", minimum_risk=False),
     "to_minimum_risk": _decoded("diora", "to_minimum_risk", right_edge=0.0),
+    "untrained": Recipe("diora", "untrained", untrained=True),  # a control: what the decoder finds by itself
     "cliora_released": Recipe("cliora", "released", "diora_released", formulation=_RELEASED),
     "to_our_chart": Recipe("cliora", "to_our_chart", "diora", formulation=_RELEASED_WORDS),
     "to_labels": _decoded("cliora", "to_labels", **_EQ_7),
