@@ -49,6 +49,7 @@ class VlGrammarConfig:
     margin: float = 0.2
     left_recursive: float = 0.0  # not in the paper: how far the vision grammar starts leaning left
     clustering_rate: float = 1.0  # the share of the learning rate at which ψ and s go on training
+    vision_rate: float = 1.0  # and the share at which the vision grammar's rules train
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -105,7 +106,8 @@ class VlGrammar(Model):
             self.part_spans = nn.Linear(8 * config.width, config.joint_dim)
 
     def rate_factor(self, name: str) -> float:
-        return self.config.clustering_rate if name.startswith(("backbone.", "clusters.")) else 1.0
+        shares = dict.fromkeys(("backbone", "clusters"), self.config.clustering_rate)
+        return (shares | {"vision": self.config.vision_rate}).get(name.split(".")[0], 1.0)
 
     @torch.no_grad()
     def fix_normaliser(self, parts: Tensor) -> None:

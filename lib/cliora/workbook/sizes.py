@@ -19,7 +19,7 @@ SIZES: dict[str, dict[str, tuple[Sizes, Sizes]]] = {
     },
     "laptop": {
         "pcfg": (
-            {"nonterminals": 16, "preterminals": 32, "vocabulary_size": 1000} | _NARROW | _HEAD_INITIAL,
+            {"nonterminals": 16, "preterminals": 32, "vocabulary_size": 1000, "head_initial": 24.0} | _NARROW,
             _PCFG | {"epochs": 1, "rate": 1e-2, "batch_size": 32},
         ),
         "vgnsl": ({"dim": 64, "hidden": 64}, _VGNSL | {"epochs": 4, "rate": 3e-3, "batch_size": 64}),
@@ -92,11 +92,11 @@ PART_SIZES = {
         smallest_crop=0.5,
         clustering={"entropy_weight": 2.0, "temperature": 0.3, "heads": 4},
         words=_SMALL_WORDS | _HEAD_INITIAL,
-        joint={"joint_dim": 32, "clustering_rate": 0.01, "left_recursive": 12.0, "margin": 1.0},
+        joint={"joint_dim": 32, "clustering_rate": 0.01, "vision_rate": 0.4, "left_recursive": 24.0, "margin": 1.0},
         simclr={"epochs": 4, "rate": 3e-3, "batch_size": 128, "decay": "cosine"},
         scan={"epochs": 5, "rate": 3e-3, "batch_size": 128},
         grammars=_GRAMMARS | {"epochs": 5, "batch_size": 16},
-        for_bags=({"left_recursive": 0.0}, {"epochs": 8}),
+        for_bags=({"left_recursive": 0.0, "vision_rate": 1.0}, {"epochs": 8}),
     ),
     "quick": PartSizes(
         objects=(24, 8),
