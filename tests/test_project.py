@@ -1,20 +1,13 @@
-"""The layout, the dependency lists, the benchmark's command, and the files of every released format version."""
+"""The layout, the dependency lists, the docs' links and the benchmark's command."""
 
 import ast
-import json
 import re
-import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
-from cliora.evaluation import read_results
-from cliora.models import Batch, load_checkpoint
-from cliora.regions import RegionStore
-from cliora.training import Examples, Schedule, train
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -72,27 +65,11 @@ def test_every_parameter_is_documented():
     assert set(Settings.model_fields) <= documented
 
 
-def test_version_1_files_open_whole(fixtures, tmp_path):
-    folder = fixtures / "formats" / "v1"
-    expected = json.loads((folder / "expected.json").read_text())
-
-    store = RegionStore(folder / "regions.h5")
-    assert (store.images, store.extractor, store["b"].labels) == (("a", "b"), "fixture", ("dog",))
-    assert store["a"].features.tolist() == [[0, 1, 2], [3, 4, 5]] and store["b"].boxes.tolist() == [[1, 2, 30, 40]]
-
-    checkpoint = load_checkpoint(folder / "model.safetensors")
-    assert (checkpoint.words, checkpoint.extractor) == (("<unk>", "a", "dog", "runs"), "fixture")
-    examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], store)
-    assert checkpoint.model(examples.batch([0, 1], torch.arange(4))).total.item() == pytest.approx(
-        expected["loss"], 1e-4
-    )
-    assert [list(span) for span in checkpoint.model.parse(Batch(torch.tensor([[1, 2, 3, 0, 2]])))[0].spans] == expected[
-        "spans"
-    ]
-
-    state = shutil.copy(folder / "state.safetensors", tmp_path)
-    history = train(checkpoint.model, examples, examples, Schedule(epochs=2, rate=0.1), state=state)
-    assert [history[0], history[1]["epoch"]] == [expected["first_epoch"], 2]
-
-    for table, row in expected["rows"].items():
-        assert read_results(folder, table).to_numpy().tolist() == [row]
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", ROOT / "data/README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("lib/**/*.md")):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], page

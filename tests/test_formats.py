@@ -1,0 +1,63 @@
+"""The files of every released format version still open, and behave as they did when they were written."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from cliora.evaluation import read_results
+from cliora.models import Batch, Parser, VlGrammar, load_checkpoint
+from cliora.models.clustering import PartClusters
+from cliora.models.kinds import kind_of
+from cliora.regions import RegionStore
+from cliora.training import Examples, Schedule, train
+
+
+def test_version_1_files_open_whole(fixtures, tmp_path):
+    folder = fixtures / "formats" / "v1"
+    expected = json.loads((folder / "expected.json").read_text())
+
+    store = RegionStore(folder / "regions.h5")
+    assert (store.images, store.extractor, store["b"].labels) == (("a", "b"), "fixture", ("dog",))
+    assert store["a"].features.tolist() == [[0, 1, 2], [3, 4, 5]] and store["b"].boxes.tolist() == [[1, 2, 30, 40]]
+
+    checkpoint = load_checkpoint(folder / "model.safetensors")
+    assert (checkpoint.words, checkpoint.extractor) == (("<unk>", "a", "dog", "runs"), "fixture")
+    examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], store)
+    assert checkpoint.model(examples.batch([0, 1], torch.arange(4))).total.item() == pytest.approx(
+        expected["loss"], 1e-4
+    )
+    assert [list(span) for span in checkpoint.model.parse(Batch(torch.tensor([[1, 2, 3, 0, 2]])))[0].spans] == expected[
+        "spans"
+    ]
+
+    state = shutil.copy(folder / "state.safetensors", tmp_path)
+    history = train(checkpoint.model, examples, examples, Schedule(epochs=2, rate=0.1), state=state)
+    assert [history[0], history[1]["epoch"]] == [expected["first_epoch"], 2]
+
+    for table, row in expected["rows"].items():
+        assert read_results(folder, table).to_numpy().tolist() == [row]
+
+
+def behaviour(model, store):
+    """Trees, boxes or cluster scores on fixed input, as one list of numbers."""
+    tokens, parts = torch.tensor([[1, 2, 3, 0, 2, 1]]), torch.linspace(0, 99, 5 * 64).sin().abs().view(5, 1, 8, 8)
+    if isinstance(model, PartClusters):
+        return model.outputs(parts).flatten().tolist()
+    if isinstance(model, VlGrammar):
+        parses = model.parse_words(tokens, torch.tensor([6])) + model.parse_parts(parts, torch.tensor([5]))
+        return [end for parse in parses for span in parse.spans for end in span] + model.normaliser.tolist()
+    if isinstance(model, Parser):
+        return [end for span in model.parse(Batch(tokens))[0].spans for end in span]
+    (boxes,) = model.ground(Examples(tokens.tolist(), ["a"], store).batch([0], boxes=True))
+    return [edge for box in boxes.values() for edge in box]
+
+
+@pytest.mark.parametrize("kind", ["pcfg", "vgnsl", "maf", "maf_star", "clustering", "vlgrammar"])
+def test_version_1_models_of_every_other_kind_open_whole(fixtures, kind):
+    folder = fixtures / "formats" / "v1"
+    model = load_checkpoint(folder / f"{kind}.safetensors").model
+    expected = json.loads((folder / "expected.json").read_text())["models"][kind]
+    assert kind_of(model) == kind
+    assert behaviour(model, RegionStore(folder / "regions.h5")) == pytest.approx(expected, abs=1e-4)
