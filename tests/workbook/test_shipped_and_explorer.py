@@ -70,6 +70,8 @@ def test_the_explorers_controls(tmp_path):
     worst = explorer.example.value
     assert mistakes(captions[worst], parses[worst]) == max(map(mistakes, captions, parses))
     assert explorer.parsed[0].spans == parses[worst].spans and explorer.parsed[1].boxes is None
+    explorer.example.value = (worst + 1) % len(captions)
+    assert explorer.failure.label == "the first system's failures"
 
     explorer.caption.value = r"A $\x$ <b> circle."
     assert explorer.parsed[0].caption.tree is None and len(explorer.parsed[0].boxes) == len(explorer.node.options)

@@ -26,6 +26,7 @@ from cliora.workbook.applying import SHIPPED_MODEL, ParsedCaption, apply, extrac
 from cliora.workbook.study import Study
 
 _SHIPPED, _FAILURES = "shipped", 20
+_NO_FAILURE = -1  # a dropdown whose value is None shows no label
 
 
 def mistakes(caption: Caption, parse: Parse) -> int:
@@ -107,12 +108,14 @@ class Explorer:
             self._busy, self.message.value = False, html.escape(" ".join(self._notes))
 
     def _take_failure(self) -> None:
-        self.example.value = self.example.value if self.failure.value is None else self.failure.value
+        self.example.value = self.example.value if self.failure.value == _NO_FAILURE else self.failure.value
 
     def _take_example(self) -> None:
         self._reference = self._captions[self.example.value]
         self._picture, self._regions = self._study.corpus.pictures.get(self._reference.image or ""), {}
         self.caption.value = " ".join(self._reference.tokens)
+        if self.failure.value != self.example.value:
+            self.failure.value = _NO_FAILURE
 
     def _take_upload(self) -> None:
         for file in self.upload.value[-1:]:
@@ -130,7 +133,8 @@ class Explorer:
         counts = [mistakes(*pair) for pair in zip(self._captions, parses, strict=False)]
         worst = sorted((index for index, count in enumerate(counts) if count), key=lambda index: -counts[index])
         named = [(f"{counts[i]} mistakes: {' '.join(self._captions[i].tokens)}", i) for i in worst[:_FAILURES]]
-        self.failure.options, self.failure.value = [("the first system's failures", None), *named], None
+        self.failure.options = [("the first system's failures" if named else "none listed", _NO_FAILURE), *named]
+        self.failure.value = _NO_FAILURE
 
     def _parse(self) -> None:
         same = self.caption.value.split() == list(self._reference.tokens) != []
