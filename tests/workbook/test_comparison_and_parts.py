@@ -13,6 +13,7 @@ from cliora.figures import Report, paper_tables, part_tables
 from cliora.figures.report import ROWS, plain_variant
 from cliora.models import FORMULATIONS
 from cliora.workbook import PartStudy, Settings, Study
+from cliora.workbook.inputs import Inputs
 from cliora.workbook.run import Run
 from cliora.workbook.systems import INGREDIENTS, PART_RECIPES, RECIPES
 
@@ -68,6 +69,21 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
     by_length = {}
     for parse in own.parses("untrained", "val") + own.parses("untrained", "test"):  # it cannot see the words
         assert by_length.setdefault(len(parse.spans), parse.spans) == parse.spans
+
+
+@pytest.mark.parametrize(
+    ("given", "names", "rates"),
+    [
+        ({}, ("diora", "cliora"), [5e-3, 2e-3]),
+        ({}, ("diora_released", "cliora_released"), [5e-2, 1e-5]),
+        ({"formulation": "released"}, ("diora", "cliora"), [5e-2, 1e-5]),
+        ({"diora_rate": 0.3}, ("diora_released", "cliora_released"), [0.3, 1e-5]),
+        ({"preset": "paper"}, ("diora_released", "cliora_released"), [5e-4, 1e-5]),
+    ],
+)
+def test_the_release_trains_at_rates_that_suit_it(study, given, names, rates):
+    inputs = Inputs(study(**{"preset": "laptop"} | given).settings)
+    assert [Run(inputs, name, 0).schedule.rate for name in names] == rates
 
 
 def test_combined_rows_and_intervals_agree_with_their_parts(study):

@@ -6,7 +6,7 @@ from typing import Any
 from cliora.models import FORMULATIONS, MafConfig, ModelConfig, PcfgConfig, VgnslConfig
 from cliora.training import Schedule
 from cliora.workbook.inputs import Inputs
-from cliora.workbook.settings import BOX_CHOICES, TREE_CHOICES
+from cliora.workbook.settings import BOX_CHOICES, TREE_CHOICES, Settings
 from cliora.workbook.sizes import SIZES
 from cliora.workbook.systems import Recipe
 
@@ -24,9 +24,13 @@ def configure(inputs: Inputs, recipe: Recipe, seed: int) -> tuple[Any, Schedule]
         choices = (*TREE_CHOICES, *(BOX_CHOICES if recipe.uses_regions else ()))
         own = replace(FORMULATIONS[settings.formulation], **{key: getattr(settings, key) for key in choices})
         config = ModelConfig(dim=settings.dim, formulation=recipe.formulation or own, **given)
+        name = "cliora_rate" if recipe.parent else "diora_rate"
+        rate = getattr(settings, name)
+        if settings.preset == "laptop" and rate == Settings.model_fields[name].default:
+            rate = recipe.laptop_rates.get(name, rate)
         return config, Schedule(
             epochs=settings.cliora_epochs if recipe.parent else settings.diora_epochs,
-            rate=settings.cliora_rate if recipe.parent else settings.diora_rate,
+            rate=rate,
             batch_size=settings.batch_size,
             max_length=settings.max_length,
             negatives=settings.negatives,

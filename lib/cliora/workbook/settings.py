@@ -12,7 +12,7 @@ from cliora.corpus.partit import CLASSES
 from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import InputError, unknown_name
 from cliora.models import FORMULATIONS
-from cliora.workbook.systems import ABLATIONS, COMPARISONS, INGREDIENTS, PART_RECIPES, RECIPES
+from cliora.workbook.systems import ABLATIONS, COMPARISONS, INGREDIENTS, PART_RECIPES, RECIPES, RELEASED_RATES
 
 _PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"dim": 32, "diora_epochs": 1, "cliora_epochs": 1, "max_length": 12, "train_captions": 1500},
@@ -134,6 +134,8 @@ class Settings(BaseModel):
         formulation = FORMULATIONS.get(name, FORMULATIONS["default"])  # a wrong name is refused below
         choices = {key: getattr(formulation, key) for key in (*TREE_CHOICES, *BOX_CHOICES)}
         values = _PRESETS.get(preset, _PRESETS["laptop"]) | choices
+        if preset == "laptop" and name in ("released", "printed"):
+            values |= RELEASED_RATES
         if "data" in given:
             values |= {"text_encoder": DEFAULT_MODEL}
         else:

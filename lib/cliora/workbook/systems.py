@@ -5,6 +5,9 @@ from typing import Any
 
 from cliora.models import FORMULATIONS, Formulation
 
+# Weights that start at Normal(0, 1) need other rates than ours. These are the `laptop` preset's, chosen on validation.
+RELEASED_RATES = {"diora_rate": 5e-2, "cliora_rate": 1e-5}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -13,6 +16,7 @@ class Recipe:
     parent: str | None = None  # the recipe that it goes on from, on CLIORA's schedule
     switches: dict[str, Any] = field(default_factory=dict)  # of its model's configuration
     formulation: Formulation | None = None  # in place of the settings' own
+    laptop_rates: dict[str, float] = field(default_factory=dict)  # in place of that preset's, to suit `formulation`
     shuffled: bool = False
     random_words: bool = False
     reads_encoder: bool = False
@@ -75,14 +79,18 @@ def _decoded(system: str, variant: str, **decoding: Any) -> Recipe:
 # From the release to the default, one change at a time: first the trees, which end at `diora`, then the boxes,
 # which end at `cliora`.
 INGREDIENTS = {
-    "diora_released": Recipe("diora", "released", formulation=_RELEASED),
+    "diora_released": Recipe("diora", "released", formulation=_RELEASED, laptop_rates=RELEASED_RATES),
     "to_pooled": Recipe("diora", "to_pooled", formulation=_POOLED),
     "to_zero_scores": Recipe("diora", "to_zero_scores", formulation=replace(_POOLED, score_init=0.0)),
     "to_averaging": _decoded("diora", "to_averaging", minimum_risk=False),
     "to_minimum_risk": _decoded("diora", "to_minimum_risk", right_edge=0.0),
     "untrained": Recipe("diora", "untrained", untrained=True),  # a control: what the decoder finds by itself
-    "cliora_released": Recipe("cliora", "released", "diora_released", formulation=_RELEASED),
-    "to_our_chart": Recipe("cliora", "to_our_chart", "diora", formulation=_RELEASED_WORDS),
+    "cliora_released": Recipe(
+        "cliora", "released", "diora_released", formulation=_RELEASED, laptop_rates=RELEASED_RATES
+    ),
+    "to_our_chart": Recipe(
+        "cliora", "to_our_chart", "diora", formulation=_RELEASED_WORDS, laptop_rates={"cliora_rate": 2e-4}
+    ),
     "to_labels": _decoded("cliora", "to_labels", **_EQ_7),
     "to_prior": _decoded("cliora", "to_prior", head_word=False, plural_boxes=1),
     "to_head_word": _decoded("cliora", "to_head_word", plural_boxes=1),
