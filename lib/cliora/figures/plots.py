@@ -109,6 +109,9 @@ def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", 
         return None
     warm_up = report.rows(["diora"], "curves").epoch.max()
     rows = rows.assign(epoch=rows.epoch.where(rows.name == "diora", rows.epoch + warm_up))
+    last = rows[(rows.name == "diora") & (rows.epoch == warm_up)]  # the others' lines begin there
+    starts = [last.assign(label=label) for label in rows.label[rows.name != "diora"].unique()]
+    rows = pd.concat([rows, *starts], ignore_index=True)
     titles = {"val_reconstruction": "Reconstruction loss", "val_corpus_f1": "Corpus F1"}
     titles["val_grounding_accuracy"] = "Grounding accuracy"
     titles = {metric: title for metric, title in titles.items() if metric in set(rows.metric)}
@@ -169,15 +172,16 @@ def plot_comparison(report: Report) -> Figure | None:
     rows = report.rows(names, split=split, metric="corpus_f1")
     if set(rows.name) <= {"diora", "cliora"}:
         return None
-    rows = rows.assign(Training=rows.name.isin(text).map({True: "captions", False: "captions and images"}))
+    kinds = dict.fromkeys(text, "captions") | {"ensemble": "a vote"}
+    rows = rows.assign(Training=rows.name.map(kinds).fillna("captions and images"))
     figure, axes = plt.subplots(figsize=(5.5, 0.24 * rows.name.nunique() + 1))
-    colours = {"captions": PALETTE[0], "captions and images": PALETTE[1]}
+    colours = {"captions": PALETTE[0], "captions and images": PALETTE[1], "a vote": GREY}
     sns.barplot(rows, x="value", y="label", hue="Training", palette=colours, errorbar=None, saturation=1, ax=axes)
     sns.stripplot(rows, x="value", y="label", color=INK, size=3, jitter=False, ax=axes)
     for value in report.rows(["right"], split=split, metric="corpus_f1").value[:1]:
         axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="right branching")
     axes.set(xlabel=f"Corpus F1 ({split}); each dot is a seed", ylabel="")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.4, 1), ncols=3)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.3, 1), ncols=4, columnspacing=1)
     return figure
 
 
