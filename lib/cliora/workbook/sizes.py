@@ -25,8 +25,8 @@ SIZES: dict[str, dict[str, tuple[Sizes, Sizes]]] = {
         "vgnsl": ({"dim": 64, "hidden": 64}, _VGNSL | {"epochs": 4, "rate": 3e-3, "batch_size": 64}),
         "maf_star": ({}, {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99}),
         "maf": (
-            {"word_length": 1.5, "feature_scale": 40.0},
-            {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
+            {"word_length": 1.5, "feature_scale": 100.0},
+            {"epochs": 2, "rate": 1e-5, "batch_size": 256, "averaging": 0.99},
         ),
     },
     "scenes": {  # `laptop` on the built-in corpus
