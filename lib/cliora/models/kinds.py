@@ -39,4 +39,5 @@ def build(kind: str, config: Any, word_vectors: Tensor | None, words: Sequence[s
     """A new model. Each kind takes as much of `word_vectors` [V, E] and the vocabulary as it reads."""
     if kind == "cliora":  # its table may have rows that no word names
         return Cliora(config, word_vectors, [*words, *[""] * (config.vocabulary_size - len(words))])
-    return _KINDS[kind][0](config, *[word_vectors] * kind.startswith("maf"))
+    model = _KINDS[kind][0]
+    return model(config, word_vectors) if kind.startswith("maf") else model(config)
