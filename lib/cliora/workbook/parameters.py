@@ -1,6 +1,7 @@
 """Reading a notebook's parameters, so that a misspelt one is refused under plain papermill too."""
 
 import ast
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +13,14 @@ _OWN, _INJECTED = "# Parameters.", "# Parameters\n"
 
 
 def read_parameters(namespace: Mapping[str, Any]) -> Settings:
-    """The settings of the notebook whose ``globals()`` these are. Also turns progress lines on.
+    """The settings of the notebook whose ``globals()`` these are. Also turns progress lines on, and
+    makes the garbage collector run less often.
 
     A parameter is any name that is assigned in the notebook's parameters cell, which must begin with
     ``# Parameters.``, or in the cell that papermill injects after it. Both are read from IPython's history.
     """
     show_progress()
+    gc.set_threshold(100_000)  # a corpus is millions of small objects, which the default keeps walking through
     cells = list(namespace.get("In", ()))
     own = [index for index, cell in enumerate(cells) if cell.startswith(_OWN)]
     if not own:
