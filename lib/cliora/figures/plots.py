@@ -35,7 +35,7 @@ def plot_recall_by_label(report: Report) -> Figure | None:
     order = [tick for tick in ticks.values() if tick in set(rows.tick)]
     sns.barplot(rows, x="tick", y="value", hue="label", order=order, palette=_COLOURS, ax=axes, **_BARS)
     axes.axvline(len(order) - 2.5, color=GREY, linewidth=0.6, linestyle=":")
-    axes.set(xlabel="", ylabel="Recall or F1 (%)", ylim=(0, 100))
+    axes.set(xlabel="", ylabel="Recall or F1 (%, val)", ylim=(0, 100))
     sns.move_legend(axes, "lower center", bbox_to_anchor=(0.5, 1), ncols=3, title=None)
     return figure
 
@@ -51,7 +51,7 @@ def plot_recall_by_length(report: Report) -> Figure | None:
     sns.lineplot(rows, x="length", y="value", hue="label", errorbar="sd", marker="o", palette=_COLOURS, ax=axes)
     lengths = range(2, rows.length.max() + 1, 2)
     axes.set_xticks(lengths, [_length_label(length, LONGEST) for length in lengths])
-    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(-2, 102))
+    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%, val)", ylim=(-2, 102))
     sns.move_legend(axes, "lower center", bbox_to_anchor=(0.5, 1), ncols=3, title=None)
     return figure
 
@@ -67,7 +67,7 @@ def plot_constituents(report: Report, longest: int = 12) -> Figure | None:
     grid = grid.reindex([label for label in (*LABELS, "Other") if label in grid.index])
     grid.columns = [_length_label(length, longest) for length in grid.columns]
     figure, axes = plt.subplots(figsize=(5.5, 2.5))
-    scale = {"label": "Share of constituents (%)"}
+    scale = {"label": "Share of constituents (%, val)"}
     sns.heatmap(
         grid,
         annot=True,
@@ -98,7 +98,7 @@ def plot_punctuation(report: Report) -> Figure | None:
     sns.barplot(rows, x="label", y="value", hue="Punctuation", palette=colours, errorbar=None, saturation=1, ax=axes)
     for bars in axes.containers:
         axes.bar_label(bars, fmt="%.1f", size=8)  # type: ignore[arg-type]
-    axes.set(xlabel="", ylabel="Corpus F1")
+    axes.set(xlabel="", ylabel="Corpus F1 (val)")
     return figure
 
 
