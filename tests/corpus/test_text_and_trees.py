@@ -95,3 +95,9 @@ def test_the_vocabulary_is_the_commonest_words_and_unk():
     captions = [Caption(tuple("aaabbccd"))]
     assert Vocabulary.build(captions).words == ("<unk>", "a", "b", "c")
     assert Vocabulary.build(captions, size=3).encode("abcz") == [1, 2, 0, 0]
+
+
+def test_moved_spans_are_plain_integers():
+    caption = Caption(("a", "big", "dog", "."), tree=(Constituent((1, 3), "NP"),), phrases=(Phrase((0, 1), ()),))
+    moved = caption.without_punctuation()
+    assert repr([moved.tree[0].span, moved.phrases[0].span]) == "[(1, 3), (0, 1)]"  # not True, which equals 1

@@ -38,7 +38,7 @@ class Caption:
     def without_punctuation(self) -> Self:
         """The same caption without its punctuation tokens, its spans moved to match."""
         keep = [not is_punctuation(token) for token in self.tokens]
-        at = [0, *accumulate(keep)]  # each position, once punctuation is gone
+        at = list(accumulate(keep, initial=0))  # each position, once punctuation is gone
         tree = self.tree and tuple(Constituent((at[i], at[j]), label) for (i, j), label in self.tree if at[i] < at[j])
         return replace(
             self,
