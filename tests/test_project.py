@@ -11,7 +11,8 @@ import yaml
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[1]
-STAGES = ["corpus", "regions", "chart", "models", "training", "evaluation", "figures", "workbook", "benchmark"]
+STAGES = "corpus synthetic regions chart models training evaluation systems figures workbook apply benchmark"
+STAGES = STAGES.split()
 
 
 def imported_stages(stage):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cliora import __version__
+from cliora.benchmark.commands import add_commands
 from cliora.errors import ClioraError, InputError
 from cliora.progress import show_progress
 
@@ -58,8 +59,8 @@ def _score(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _parse(args: argparse.Namespace) -> None:
+    from cliora.apply.parsing import ParseRequest, parse_captions
     from cliora.evaluation.predictions import format_prediction
-    from cliora.workbook.parsing import ParseRequest, parse_captions
 
     request = ParseRequest(**{field.name: getattr(args, field.name) for field in fields(ParseRequest)})
     for caption, parse in parse_captions(request):
@@ -70,25 +71,6 @@ def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import copy_notebooks
 
     return {"notebooks": list(map(str, copy_notebooks(args.folder)))}
-
-
-def _bench(args: argparse.Namespace) -> dict[str, Any]:
-    if args.data or args.images:
-        from cliora.benchmark.epoch import benchmark_corpus, benchmark_store
-
-        if args.data:
-            return benchmark_corpus(args.data, args.dim, args.device)
-        return benchmark_store(args.images, args.length, args.batch, args.dim, args.device)
-    from cliora.benchmark.step import benchmark_step
-
-    options = {"bf16": args.bf16, "cuda_graphs": args.cuda_graphs, "backend": args.backend}
-    return benchmark_step(args.length, args.batch, args.dim, args.device, args.steps, **options)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -143,18 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     notebooks = command("notebooks", _notebooks, "copy the notebooks into a folder, for editing")
     notebooks.add_argument("folder", type=Path, metavar="DIR")
 
-    bench = command("bench", _bench, "time a whole CLIORA training step, for each composition")
-    bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
-    bench.add_argument("--batch", type=_count, default=32, metavar="B", help="captions a step (default: 32)")
-    bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
-    bench.add_argument("--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>")
-    bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
-    bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
-    bench.add_argument("--bf16", action="store_true", help="on CUDA")
-    bench.add_argument("--cuda-graphs", action="store_true", help="on CUDA")
-    instead = bench.add_mutually_exclusive_group()
-    instead.add_argument("--data", metavar="DIR", help="instead, time parsing and an epoch on this corpus")
-    instead.add_argument("--images", type=_count, metavar="N", help="instead, time an epoch over N random images")
+    add_commands(command)
     return parser
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from cliora import InputError
 from cliora.corpus import load_corpus, write_scenes
-from cliora.corpus.grammar import RELATIONS, Describer
-from cliora.corpus.scenes import sample_scene
+from cliora.synthetic.grammar import RELATIONS, Describer
+from cliora.synthetic.scenes import sample_scene
 
 
 def test_entities_phrases_and_boxes(scenes):

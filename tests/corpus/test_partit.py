@@ -7,8 +7,8 @@ import pytest
 
 from cliora import InputError
 from cliora.corpus import read_partit, write_objects
-from cliora.corpus.furniture import SAMPLERS, leaves
 from cliora.corpus.partit import CLASSES
+from cliora.synthetic.furniture import SAMPLERS, leaves
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 """Captions, their reference trees and boxes, the vocabulary, and word vectors."""
 
+from cliora.aliases import lazy_names
 from cliora.corpus.load import load_corpus
-from cliora.corpus.objects import write_objects
 from cliora.corpus.partit import PartObject, read_partit
 from cliora.corpus.pictures import Picture
-from cliora.corpus.scenes import write_scenes
 from cliora.corpus.trees import read_trees
 from cliora.corpus.types import Caption, Constituent, Corpus, Phrase
 from cliora.corpus.vectors import word_vectors
@@ -25,3 +24,4 @@ __all__ = [
     "write_objects",
     "write_scenes",
 ]
+__getattr__ = lazy_names(__name__)

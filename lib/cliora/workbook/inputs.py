@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors, write_scenes
+from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors
 from cliora.corpus.load import ENTITIES, SPLIT_FILES
 from cliora.corpus.papers import open_array
 from cliora.corpus.text import normalise
@@ -18,6 +18,7 @@ from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVit
 from cliora.regions.extract import pictures_fingerprint
 from cliora.regions.imported import find_features
 from cliora.storage import atomic, file_fingerprint, fingerprint
+from cliora.synthetic import write_scenes
 from cliora.training import Examples
 from cliora.training.distributed import pick_device
 from cliora.training.step import check_options
@@ -88,7 +89,7 @@ class Inputs:
 
     def _scenes(self) -> Path:
         sizes = _SCENES[self.settings.preset]
-        code = code_fingerprint("corpus/scenes.py", "corpus/grammar.py", "corpus/shapes.py")
+        code = code_fingerprint("synthetic/scenes.py", "synthetic/grammar.py", "synthetic/shapes.py")
 
         def make(folder: Path) -> None:
             partial = folder.with_name(".partial")

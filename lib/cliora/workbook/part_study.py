@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 import torch
 
-from cliora.corpus.objects import write_objects
 from cliora.corpus.partit import CLASSES, PartObject, read_partit
 from cliora.errors import unknown_name
 from cliora.evaluation import read_results, trivial_parses
@@ -19,6 +18,7 @@ from cliora.models.clustering import PartClusters
 from cliora.models.vlgrammar import VlGrammar
 from cliora.progress import log
 from cliora.storage import fingerprint, write_text
+from cliora.synthetic.objects import write_objects
 from cliora.training.distributed import pick_device
 from cliora.training.parts import Objects, outputs, unit_range
 from cliora.workbook.artefacts import code_fingerprint, ensure
@@ -27,7 +27,7 @@ from cliora.workbook.settings import Settings
 from cliora.workbook.sizes import PART_SIZES
 from cliora.workbook.systems import PART_RECIPES
 
-_GENERATOR = ("corpus/objects.py", "corpus/furniture.py", "corpus/descriptions.py")
+_GENERATOR = ("synthetic/objects.py", "synthetic/furniture.py", "synthetic/descriptions.py")
 _HELD_OUT = ("val", "test")
 
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
+from cliora.apply.applying import SHIPPED_MODEL, encoded, extractor_named, reads_regions
 from cliora.corpus import Caption, Picture, Vocabulary, load_corpus
 from cliora.corpus.files import read_caption_file
 from cliora.corpus.json_captions import parse_json
@@ -23,7 +24,6 @@ from cliora.storage import require
 from cliora.structure import Parse
 from cliora.training import Examples, predict
 from cliora.training.distributed import pick_device
-from cliora.workbook.applying import SHIPPED_MODEL, encoded, extractor_named, reads_regions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from random import Random
 
 import numpy as np
 
-from cliora.corpus.grammar import Describer, Node
-from cliora.corpus.shapes import COLOURS, OUTLINES, SIDE, Thing, render
 from cliora.errors import InputError
+from cliora.synthetic.grammar import Describer, Node
+from cliora.synthetic.shapes import COLOURS, OUTLINES, SIDE, Thing, render
 
 CAPTIONS_PER_SCENE = 3
 

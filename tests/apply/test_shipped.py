@@ -1,20 +1,17 @@
-"""The model in the package, `cliora.parse`, and the explorer's controls."""
+"""The model in the package, and `cliora.parse`."""
 
 import io
-from datetime import datetime
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from cliora import InputError, parse
+from cliora.apply.applying import SHIPPED_MODEL
 from cliora.boxes import iou
 from cliora.corpus import load_corpus
 from cliora.models import load_checkpoint
 from cliora.regions import OwlVitExtractor
-from cliora.workbook import Explorer, Settings, Study
-from cliora.workbook.applying import SHIPPED_MODEL
-from cliora.workbook.explorer import mistakes
 
 
 def test_the_shipped_model_is_small_and_fits_our_extractor():
@@ -58,34 +55,3 @@ def test_a_photograph_of_any_size_and_shape_gets_the_same_box(real_data):
 def test_bad_input_is_refused_before_any_download(arguments, cause):
     with pytest.raises(InputError, match=cause):
         parse(*arguments)
-
-
-def test_the_explorers_controls(tmp_path):
-    study = Study(Settings(preset="quick", out=tmp_path, train_captions=60, dim=8))
-    study.train("cliora")
-    explorer, captions, parses = Explorer(study), study.corpus.splits["val"], study.parses("cliora")
-    assert (explorer.first.value, explorer.second.value) == ("cliora", "diora")
-
-    explorer.failure.index = 1
-    worst = explorer.example.value
-    assert mistakes(captions[worst], parses[worst]) == max(map(mistakes, captions, parses))
-    assert explorer.parsed[0].spans == parses[worst].spans and explorer.parsed[1].boxes is None
-    explorer.example.value = (worst + 1) % len(captions)
-    assert explorer.failure.label == "the first system's failures"
-
-    explorer.caption.value = r"A $\x$ <b> circle."
-    assert explorer.parsed[0].caption.tree is None and len(explorer.parsed[0].boxes) == len(explorer.node.options)
-    before = explorer.view.value
-    explorer.node.index = len(explorer.node.options) - 1
-    assert explorer.view.value != before and sum(explorer.parsed[0].attention[0, 1]) == pytest.approx(1)
-
-    before = explorer.view.value
-    file = {
-        "name": "<i>.png",
-        "type": "image/png",
-        "size": 2,
-        "content": memoryview(b"no"),
-        "last_modified": datetime.now(),
-    }
-    explorer.upload.value = (file,)
-    assert "&lt;i&gt;.png: cannot be read" in explorer.message.value and explorer.view.value == before

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import reduce
 from random import Random
 
-from cliora.corpus.furniture import Part, Tree
+from cliora.synthetic.furniture import Part, Tree
 
 _NOUNS = {
     "chair_head": ("headrest", "head"),

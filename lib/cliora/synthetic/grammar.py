@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from cliora.corpus.shapes import SIDE, Thing
+from cliora.synthetic.shapes import SIDE, Thing
 
 SMALL, LARGE = 13, 17  # radii; things between them are neither
 VERBS = {

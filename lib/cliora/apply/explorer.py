@@ -11,6 +11,7 @@ import ipywidgets as widgets
 from matplotlib.figure import Figure
 from PIL import Image
 
+from cliora.apply.applying import SHIPPED_MODEL, ParsedCaption, apply, extractor_named, read_caption, reads_regions
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
 from cliora.evaluation.metrics import hits, reference_spans
@@ -22,7 +23,6 @@ from cliora.models import Checkpoint, load_checkpoint
 from cliora.regions import Regions
 from cliora.regions.extract import regions_of
 from cliora.structure import Parse
-from cliora.workbook.applying import SHIPPED_MODEL, ParsedCaption, apply, extractor_named, read_caption, reads_regions
 from cliora.workbook.study import Study
 
 _SHIPPED, _FAILURES = "shipped", 20

@@ -1,0 +1,6 @@
+"""The built-in data: generated scenes with their captions, and generated objects with their descriptions."""
+
+from cliora.synthetic.objects import write_objects
+from cliora.synthetic.scenes import write_scenes
+
+__all__ = ["write_objects", "write_scenes"]
