@@ -1,0 +1,91 @@
+import json
+import re
+
+import nbformat
+import papermill
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from cliora import progress
+from cliora.progress import Progress, show_progress
+
+TRAINING = """
+from cliora.progress import Progress, log, show_progress
+show_progress()
+log.info("reading"), log.warning("skipped one")
+bar = Progress("<i>mine</i>", 4)
+for epoch in (1, 2):
+    bar.advance(loss=4 / epoch), bar.advance(loss=3 / epoch), bar.report(f"epoch {epoch} <b>")
+"""
+
+
+def test_lines_come_at_once_then_soon_then_each_minute(monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    show_progress()
+    run = Progress("run", 100)
+    for seconds in (8, *[1] * 99):  # the first step compiles, and must not spoil the estimate
+        clock[0] += seconds
+        run.advance(loss=2.0)
+    run.report("epoch 1")
+    out, err = capsys.readouterr()
+    assert not out and err.splitlines() == [
+        "run: starting",
+        "run: 3%, loss 2.00; about 2 min left",
+        "run: 63%, loss 2.00; about 37 s left",
+        "run: epoch 1; done in 2 min",
+    ]
+
+
+def test_a_long_curve_stays_small_and_holds_the_means():
+    run = Progress("run", 2000)
+    for step in range(1024):
+        run.advance(loss=float(step))
+    run.advance(loss=float("nan"))
+    assert run._curve.means == [8 * k + 3.5 for k in range(128)]
+
+
+def test_a_watched_notebook_gets_one_bar_with_a_curve_and_only_warnings_in_red():
+    manager, client = start_new_kernel()
+    messages = []
+    try:
+        reply = client.execute_interactive(TRAINING, allow_stdin=True, output_hook=messages.append, timeout=120)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["content"]["status"] == "ok"
+    streams = {m["content"]["name"]: m["content"]["text"] for m in messages if m["msg_type"] == "stream"}
+    assert streams == {"stdout": "reading\n", "stderr": "skipped one\n"}
+    assert sum(m["msg_type"] == "display_data" for m in messages) == 1
+    first, *_, last = (m["content"]["data"]["text/html"] for m in messages if m["msg_type"] == "update_display_data")
+    assert 'value="1" max="4"' in first and "loss 4<" in first
+    assert 'value="4" max="4"' in last and "done in" in last and "<i>" not in last and "epoch 2 &lt;b&gt;" in last
+    heights = [float(y) for y in re.findall(r"\d+,([\d.]+)", last)]
+    assert heights == pytest.approx([4 + 48 * (4 - loss) / 2.5 for loss in (4, 3, 2, 1.5)])
+
+
+def test_papermill_gets_plain_lines_and_fails_with_the_message_alone(tmp_path):
+    cells = TRAINING, "from cliora import InputError\nraise InputError('dim must be positive') from KeyError('deep')"
+    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), tmp_path / "in.ipynb")
+    with pytest.raises(papermill.PapermillExecutionError, match="dim must be positive") as failure:
+        papermill.execute_notebook(
+            tmp_path / "in.ipynb", tmp_path / "out.ipynb", kernel_name="python3", language="python", progress_bar=False
+        )
+    assert (failure.value.ename, failure.value.evalue) == ("InputError", "dim must be positive")
+    assert len("".join(failure.value.traceback).splitlines()) <= 2
+    saved = nbformat.read(tmp_path / "out.ipynb", 4)
+    outputs = next(cell for cell in saved.cells if cell.source == TRAINING).outputs
+    assert {output.get("name") for output in outputs} == {"stderr"} and "widget" not in json.dumps(saved.metadata)
+    assert "<i>mine</i>: epoch 2 <b>; done in" in "".join(output.text for output in outputs)
+
+
+def test_it_needs_only_the_standard_library(run_python):
+    done = run_python("""
+        import sys
+        before = set(sys.modules)
+        from cliora.progress import Progress, show_progress
+        show_progress()
+        Progress("run", 1).advance(loss=1.0)
+        print({name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+    """)
+    assert done.stdout == "{'cliora'}\n", done.stderr
