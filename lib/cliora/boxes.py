@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cliora.structure import Box
+
 __all__ = ["iou", "merge"]
 
 
@@ -23,6 +25,12 @@ def merge(boxes: ArrayLike) -> np.ndarray:
     """The rectangle [4] that encloses `boxes` [m, 4]."""
     corners = np.asarray(boxes, np.float64)
     return np.concatenate([corners[:, :2].min(0), corners[:, 2:].max(0)])
+
+
+def rescale(box: Box, size: tuple[int, int], new_size: tuple[int, int]) -> Box:
+    """A `box` of a picture of `size` (width, height), once that is resized to `new_size`."""
+    (x1, y1, x2, y2), (width, height), (new_width, new_height) = box, size, new_size
+    return x1 * new_width / width, y1 * new_height / height, x2 * new_width / width, y2 * new_height / height
 
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, count: int, max_overlap: float = 0.6) -> list[int]:

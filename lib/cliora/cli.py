@@ -40,22 +40,14 @@ def _inspect(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _score(args: argparse.Namespace) -> dict[str, Any]:
-    from cliora.corpus import read_trees
-    from cliora.evaluation import evaluate, protocol, trivial_parses
-    from cliora.evaluation.predictions import read_predictions
+    from cliora.evaluation.scoring import score_corpus, score_trees
 
-    captions = read_trees(args.trees, keep_punctuation=args.keep_punctuation)
-    if args.pred:
-        parses = read_predictions(args.pred, captions, args.keep_punctuation)
-    else:
-        parses = trivial_parses(captions, args.baseline, args.seed)
-    scores = evaluate(captions, parses)
-    return {
-        "corpus_f1": scores["corpus_f1"],
-        "sentence_f1": scores["sentence_f1"],
-        "captions": len(captions),
-        "protocol": protocol(args.keep_punctuation),
-    }
+    predictions = args.pred or args.baseline
+    if args.split is None and not args.references.is_dir():
+        return score_trees(args.references, predictions, args.keep_punctuation, args.seed)
+    return score_corpus(
+        args.references, args.split, predictions, args.keep_punctuation, args.seed, args.annotation_pixels
+    )
 
 
 def _parse(args: argparse.Namespace) -> None:
@@ -101,12 +93,18 @@ def _parser() -> argparse.ArgumentParser:
     inspect = command("inspect", _inspect, "recognise a corpus or a caption file, and count what it holds")
     inspect.add_argument("path", type=Path, metavar="PATH")
 
-    score = command("score", _score, "score predicted or trivial trees against reference trees")
-    score.add_argument("trees", type=Path, metavar="TREES", help="bracketed reference trees")
+    score = command("score", _score, "score predicted trees and boxes, or trivial trees, against references")
+    score.add_argument("references", type=Path, metavar="TREES|CORPUS", help="bracketed trees, or a corpus")
     source = score.add_mutually_exclusive_group(required=True)
-    source.add_argument("--pred", type=Path, metavar="FILE", help="bracketed trees, or JSON lines with spans")
+    source.add_argument("--pred", type=Path, metavar="FILE", help="bracketed trees, or JSON lines with spans or boxes")
     source.add_argument("--baseline", choices=["left", "right", "random"])
-    score.add_argument("--keep-punctuation", action="store_true")
+    score.add_argument("--split", help="of the corpus (default: the held-out split that FILE covers)")
+    score.add_argument(
+        "--annotation-pixels",
+        action="store_true",
+        help="FILE's boxes are in the pixels of the annotation, not of the stored photographs",
+    )
+    score.add_argument("--keep-punctuation", action="store_true", help="count punctuation marks as words")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 
     parse = command("parse", _parse, "print each caption's tree and, with images, its boxes")

@@ -3,7 +3,7 @@
 A span ``(i, j)`` is half-open: it covers words i to j − 1. A box is ``(x1, y1, x2, y2)`` in 0-based pixels.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -41,6 +41,12 @@ class Parse:
     def grounded_by(self, other: Self) -> Self:
         """This tree with another system's boxes."""
         return replace(other, spans=self.spans, boxes=tuple(map(other.ground, self.spans)))
+
+    def with_boxes(self, move: Callable[[Box], Box]) -> Self:
+        """This parse with `move` applied to every box."""
+        nodes, words = (boxes and tuple(map(move, boxes)) for boxes in (self.boxes, self.word_boxes))
+        phrases = self.phrase_boxes and {span: move(box) for span, box in self.phrase_boxes.items()}
+        return replace(self, boxes=nodes, word_boxes=words, phrase_boxes=phrases)
 
 
 def top_down(spans: Iterable[Span]) -> tuple[Span, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from cliora.apply.applying import SHIPPED_MODEL, encoded, extractor_named, reads_regions
+from cliora.boxes import rescale
 from cliora.corpus import Caption, Picture, Vocabulary, load_corpus
 from cliora.corpus.files import read_caption_file
 from cliora.corpus.json_captions import parse_json
@@ -17,6 +19,7 @@ from cliora.corpus.text import read_text
 from cliora.corpus.vectors import read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError, unknown_name
+from cliora.evaluation.predictions import stored_size
 from cliora.models import Checkpoint, Parser, import_released, load_checkpoint
 from cliora.progress import log
 from cliora.regions import RegionStore, extract_regions, import_features
@@ -75,7 +78,10 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
             store = _regions(request, checkpoint, {image: pictures[image] for image in images}, Path(scratch))
             parses.update(zip(seen, predict(model, Examples(tokens(seen), images, store)), strict=True))
     for index, caption in enumerate(captions):
-        yield caption, parses.get(index, Parse(()))
+        parse, picture = parses.get(index, Parse(())), pictures.get(caption.image or "")
+        if parse.boxes and picture and picture.size and (size := stored_size(picture)):
+            parse = parse.with_boxes(partial(rescale, size=picture.size, new_size=size))
+        yield caption, parse
 
 
 def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Picture]]:

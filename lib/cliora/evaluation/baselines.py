@@ -1,6 +1,7 @@
 """The floors and the ceilings that a score should be read between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from random import Random
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -19,16 +20,16 @@ TRIVIAL_TREES = ("left", "right", "random")
 
 def trivial_parses(captions: Sequence[Caption], kind: str, seed: int = 0) -> list[Parse]:
     """``left``- or ``right``-branching trees, or ``random`` ones, which join random neighbours bottom-up."""
-    rng = Random(seed)
-    choosers: dict[str, Callable[[int], int]] = {
-        "left": lambda pairs: 0,
-        "right": lambda pairs: pairs - 1,
-        "random": rng.randrange,
-    }
-    if kind not in choosers:
-        raise unknown_name("baseline", kind, choosers)
-    steps = (range(len(caption.tokens) - 1, 0, -1) for caption in captions)  # how many pairs there are to choose from
-    return [Parse(tree_from_merges([*map(choosers[kind], pairs)])) for pairs in steps]
+    if kind not in TRIVIAL_TREES:
+        raise unknown_name("baseline", kind, TRIVIAL_TREES)
+    rng, lengths = Random(seed), [len(caption.tokens) for caption in captions]
+
+    def tree(n: int) -> Parse:
+        choices = range(n - 1, 0, -1)  # how many pairs there are to choose from
+        positions = [rng.randrange(pairs) if kind == "random" else (pairs - 1) * (kind == "right") for pairs in choices]
+        return Parse(tree_from_merges(positions) if n else ())
+
+    return list(map(tree if kind == "random" else cache(tree), lengths))
 
 
 def largest_box(captions: Sequence[Caption], regions: "RegionStore") -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import fsum
 from statistics import fmean
 
 import numpy as np
@@ -57,6 +58,37 @@ def hits(boxes: ArrayLike, phrase: Phrase) -> np.ndarray:
     return iou(boxes, merge(phrase.boxes)) >= MIN_IOU
 
 
+def tallies(caption: Caption, parse: Parse) -> dict[str, tuple[float, int]]:
+    """One caption's (numerator, denominator) of each metric that it counts towards.
+
+    Every score is 100 · Σ numerators / Σ denominators. Only corpus F1 can have a denominator of 0, and is then 100.
+    """
+    found: dict[str, tuple[float, int]] = {}
+
+    def count(name: str, right: object) -> None:
+        numerator, denominator = found.get(name, (0, 0))
+        found[name] = numerator + bool(right), denominator + 1
+
+    if caption.tree is not None and parse.spans:
+        reference, predicted = reference_spans(caption), scored_spans(parse.spans, len(caption.tokens))
+        shared, both = 2 * len(reference & predicted), len(reference) + len(predicted)
+        found = {"corpus_f1": (shared, both), "sentence_f1": (shared / both if both else 1, 1)}
+        for i, j in reference:
+            count(f"recall_length_{min(j - i, LONGEST)}", (i, j) in predicted)
+        for span, label in set(caption.tree):
+            if label in LABELS and span in reference:
+                count(f"recall_{label}", span in predicted)
+    if parse.boxes is not None or parse.phrase_boxes is not None:
+        nodes = dict(zip(parse.spans, parse.boxes or (), strict=True))
+        for phrase in caption.phrases:
+            box = parse.ground(phrase.span)
+            count("grounding_accuracy", hits(box, phrase))
+            count("grounding_accuracy_any_box", iou(box, phrase.boxes).max() >= MIN_IOU)
+            if nodes:
+                count("ccrr", phrase.span in nodes and hits(nodes[phrase.span], phrase))
+    return found
+
+
 def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:
     """Every metric that the references and the parses allow.
 
@@ -66,27 +98,15 @@ def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, 
     """
     if len(captions) != len(parses):
         raise InputError(f"{len(parses)} parses for {len(captions)} captions")
-    counts = []
-    outcomes: dict[str, list[bool]] = defaultdict(list)
+    by_metric: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for number, (caption, parse) in enumerate(zip(captions, parses, strict=True), start=1):
         n = len(caption.tokens)
         if (covered := max((j for _, j in parse.spans or parse.phrase_boxes or ()), default=0)) != n:
             raise InputError(f"caption {number} has {n} words, but its parse covers {covered}")
-        if caption.tree is not None and parse.spans:
-            reference, predicted = reference_spans(caption), scored_spans(parse.spans, n)
-            counts.append(span_counts(caption, parse))
-            for i, j in reference:
-                outcomes[f"recall_length_{min(j - i, LONGEST)}"].append((i, j) in predicted)
-            for span, label in set(caption.tree):
-                if label in LABELS and span in reference:
-                    outcomes[f"recall_{label}"].append(span in predicted)
-        if parse.boxes is not None or parse.phrase_boxes is not None:
-            nodes = dict(zip(parse.spans, parse.boxes or (), strict=True))
-            for phrase in caption.phrases:
-                box = parse.ground(phrase.span)
-                outcomes["grounding_accuracy"].append(bool(hits(box, phrase)))
-                outcomes["grounding_accuracy_any_box"].append(iou(box, phrase.boxes).max() >= MIN_IOU)
-                if nodes:
-                    outcomes["ccrr"].append(phrase.span in nodes and bool(hits(nodes[phrase.span], phrase)))
-    rates = {name: 100 * fmean(outcomes[name]) for name in sorted(outcomes)}
-    return (f1_scores(counts) if counts else {}) | rates
+        for name, tally in tallies(caption, parse).items():
+            by_metric[name].append(tally)
+    scores = {}
+    for name in sorted(by_metric, key=lambda name: (not name.endswith("_f1"), name)):
+        numerator, denominator = map(fsum, zip(*by_metric[name], strict=True))
+        scores[name] = 100 * numerator / denominator if denominator else 100.0
+    return scores

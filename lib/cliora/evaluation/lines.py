@@ -1,0 +1,190 @@
+"""One caption's prediction as a line of a file: writing ours, and reading any program's. See docs/parsing.md."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cliora.corpus.text import is_punctuation, normalise, read_lines
+from cliora.corpus.trees import checked_spans, numbered_trees
+from cliora.corpus.types import Caption
+from cliora.errors import InputError
+from cliora.structure import Box, Parse, Span
+
+_DECIMALS = 4  # with fewer, a box now and then crosses the IoU threshold on its way through a file
+
+
+class Line(NamedTuple):
+    """What a file says of one caption. A failed parse has no tokens."""
+
+    place: str
+    tokens: tuple[str, ...]
+    spans: Sequence[Span] | None = None  # None if the line has no tree
+    image: str | None = None
+    nodes: Mapping[Span, Box] = {}
+    phrases: Mapping[Span, Box] = {}
+
+    def without_punctuation(self) -> "Line":
+        keep = [not is_punctuation(token) for token in self.tokens]
+        if all(keep):
+            return self
+        at = list(accumulate(keep, initial=0))
+
+        def moved(boxes: Mapping[Span, Box]) -> dict[Span, Box]:
+            """Of spans that differ only in punctuation, the narrowest keeps its box."""
+            widest_first = sorted(boxes, key=lambda span: span[0] - span[1])
+            return {(at[i], at[j]): boxes[i, j] for i, j in widest_first if at[i] < at[j]}
+
+        tokens = tuple(token for token, kept in zip(self.tokens, keep, strict=True) if kept)
+        spans = self.spans and [(at[i], at[j]) for i, j in self.spans if at[i] < at[j]]
+        # Beside nodes, phrases are exceptions, and that of "a dog ," says nothing of "a dog".
+        phrases = {(i, j): box for (i, j), box in self.phrases.items() if not self.nodes or (keep[i] and keep[j - 1])}
+        return Line(self.place, tokens, spans, self.image, moved(self.nodes), moved(phrases))
+
+
+def box_by_nodes(span: Span, nodes: Mapping[Span, Box]) -> Box | None:
+    """The box of a phrase that a line does not list: its node's or, if it is no node, its last word's."""
+    return nodes.get(span) or nodes.get((span[1] - 1, span[1]))
+
+
+def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None) -> str:
+    """One line: our ``json``, unlabelled ``brackets``, or the ``release``'s parse.jsonl.
+
+    `error` says why the caption has no tree or no boxes. Brackets have no place for it.
+    """
+    n, boxes = len(caption.tokens), list(map(_rounded, parse.boxes or ()))
+    if form == "brackets":
+        words = [token.replace("(", "-LRB-").replace(")", "-RRB-") for token in caption.tokens] if parse.spans else []
+        return _brackets(_nested(parse, words)) if len(words) > 1 else f"( {' '.join(words)} )"
+    entry: dict[str, Any]
+    if form == "json":
+        entry = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
+        if parse.boxes is not None:
+            entry["boxes"] = boxes
+        if phrases := _other_phrases(parse, n):
+            entry["phrases"] = phrases
+    else:
+        inner = [index for index, (i, j) in enumerate(parse.spans) if 1 < j - i < n]
+        entry = {
+            "example_id": caption.image,
+            "tree": _nested(parse, caption.tokens),
+            "tree_index_conll": _nested(parse, range(n)),
+            "sentence": caption.tokens,
+            "gold_spans": [(i, j - 1) for (i, j), _ in reversed(caption.tree or ())],  # inclusive, root last
+            "pred_spans": [(parse.spans[index][0], parse.spans[index][1] - 1) for index in inner],
+            "pred_boxes": [boxes[index] for index in inner if boxes],
+        }
+    return json.dumps(entry | {"error": error} if error else entry)
+
+
+def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
+    """The spans that `parse` grounds otherwise than `box_by_nodes` would."""
+    if parse.phrase_boxes is None and parse.word_boxes is None:
+        return []
+    nodes = dict(zip(parse.spans, parse.boxes or (), strict=False))
+    spans = parse.phrase_boxes or [(i, j) for i in range(n) for j in range(i + 1, n + 1)]
+    boxes = ((span, parse.ground(span)) for span in spans)
+    return [{"span": span, "box": _rounded(box)} for span, box in boxes if box != box_by_nodes(span, nodes)]
+
+
+def _rounded(box: Box) -> list[float]:
+    return [round(float(x), _DECIMALS) for x in box]
+
+
+def _nested(parse: Parse, leaves: Sequence[Any]) -> Any:
+    """The binary tree as nested pairs."""
+    stack: list[Any] = []
+    for i, j in reversed(parse.spans):
+        stack.append(leaves[i] if j - i == 1 else [stack.pop(), stack.pop()])
+    return stack[0] if stack else []
+
+
+def _brackets(node: Any) -> str:
+    return node if isinstance(node, str) else f"( {_brackets(node[0])} {_brackets(node[1])} )"
+
+
+def read_prediction_lines(path: Path, keep_punctuation: bool) -> list[Line]:
+    """Bracketed trees, or JSON lines: ours, DIORA's or the CLIORA release's."""
+    texts = read_lines(path)
+    if not texts:
+        raise InputError(f"{path}: holds no predictions")
+    if texts[0][1].startswith("["):
+        raise InputError(f"{path}: is a JSON list; write one JSON object on each line")
+    if texts[0][1].startswith("{"):
+        lines = [_from_json(text, f"{path}, line {number}") for number, text in texts]
+    else:
+        lines = [Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in numbered_trees(path)]
+    return lines if keep_punctuation else [line.without_punctuation() for line in lines]
+
+
+def _from_json(text: str, place: str) -> Line:
+    try:
+        entry = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not one whole JSON object ({error})") from error
+    if not isinstance(entry, dict):
+        entry = {}
+    if "tokens" in entry and ("spans" in entry or "phrases" in entry):
+        tokens, image = _tokens(entry["tokens"], place), entry.get("image")
+        spans = checked_spans(entry["spans"], len(tokens), place, inclusive=False) if "spans" in entry else None
+        nodes, phrases = _boxes(spans or [], entry.get("boxes"), place), _phrases(entry, len(tokens), place)
+        if entry.get("error") and not spans:
+            return Line(place, ())
+        return Line(place, tokens, spans, None if image is None else str(image), nodes, phrases)
+    if isinstance(entry.get("tree"), list | str):
+        tokens, spans = _from_nested(entry["tree"], place)
+        if not entry.get("pred_boxes"):  # DIORA's example_id names no image
+            return Line(place, tokens, spans)
+        boxed = checked_spans(entry.get("pred_spans"), len(tokens), place, inclusive=True)
+        image = entry.get("example_id")
+        return Line(
+            place, tokens, spans, None if image is None else str(image), _boxes(boxed, entry["pred_boxes"], place)
+        )
+    raise InputError(f"{place}: expected a JSON object with tokens and spans, with tokens and phrases, or with a tree")
+
+
+def _tokens(words: object, place: str) -> tuple[str, ...]:
+    if not isinstance(words, list) or not set(map(type, words)) <= {str}:
+        raise InputError(f"{place}: the tokens must be a list of strings, not {words!r:.60}")
+    return tuple(map(normalise, words))
+
+
+def _from_nested(tree: list | str, place: str) -> tuple[tuple[str, ...], list[Span]]:
+    words, spans = list[object](), []
+    pending: list[Any] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += [(len(words),), *reversed(node)]  # JSON has no tuples, so one can mark the node's end
+        elif not isinstance(node, tuple):
+            words.append(node)
+        elif node[0] < len(words):
+            spans.append((node[0], len(words)))
+    return _tokens(words, place), spans
+
+
+def _phrases(entry: dict[str, Any], n: int, place: str) -> dict[Span, Box]:
+    try:
+        pairs = [(phrase["span"], phrase["box"]) for phrase in entry.get("phrases") or ()]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{place}: the phrases must be a list of objects, each with a span and a box") from error
+    spans = [checked_spans([pair], n, place, inclusive=False)[0] for pair, _ in pairs]  # phrases may cross
+    return _boxes(spans, [box for _, box in pairs], place)
+
+
+def _boxes(spans: list[Span], boxes: object, place: str) -> dict[Span, Box]:
+    """The box of each of `spans` that has one."""
+    if not boxes:
+        return {}
+    if not isinstance(boxes, list) or len(boxes) != len(spans):
+        raise InputError(f"{place}: the boxes must be a list with one for each of the {len(spans)} spans")
+    found = {}
+    for span, box in zip(spans, boxes, strict=True):
+        if box is None:
+            continue
+        numbers = isinstance(box, list) and all(type(x) in (int, float) and abs(x) < 1e9 for x in box)
+        if not numbers or len(box) != 4 or box[2] < box[0] or box[3] < box[1]:
+            raise InputError(f"{place}: {box!r:.60} is not a box [x1, y1, x2, y2] with x1 <= x2 and y1 <= y2")
+        found[span] = tuple(box)
+    return found
