@@ -42,6 +42,12 @@ def fixtures():
     return Path(__file__).parent / "fixtures"
 
 
+@pytest.fixture(scope="session")
+def quick_artefacts(tmp_path_factory):
+    """Shared by the tests that train on the built-in corpus under `quick`."""
+    return tmp_path_factory.mktemp("artefacts")
+
+
 @pytest.fixture
 def scenes(tmp_path):
     """A tiny corpus in the Entities layout, for a test to spoil."""

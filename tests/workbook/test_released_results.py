@@ -1,0 +1,27 @@
+"""Under `quick`, every system gives the validation loss and scores that the release gave."""
+
+import pandas as pd
+import pytest
+
+from cliora.evaluation import read_results
+from cliora.workbook import PartStudy, Settings, Study
+
+
+def test_every_system_gives_the_results_of_the_release(fixtures, quick_artefacts, tmp_path):
+    settings = Settings(preset="quick", out=tmp_path, artefacts=quick_artefacts, ingredients="all", device="cpu")
+    study = Study(settings)
+    study.record_baselines()
+    study.train("diora", "cliora", *settings.ablations, *study.comparisons(), *study.ingredients())
+    study.record_ccrr_baseline()
+    PartStudy(settings).train("vlgrammar", "lpcfg", "vpcfg", "lpcfg_grounded", "vpcfg_grounded", "no_scan")
+
+    results = read_results(tmp_path)
+    rows = pd.concat([results[results.split == "val"], read_results(tmp_path, "curves")])
+    found = rows.set_index(["system", "variant", "metric"]).value.to_dict()
+    released = pd.read_csv(fixtures / "released" / "quick.csv").set_index(["system", "variant", "metric"]).value
+    losses = {key: value for key, value in released.items() if key[2] == "val_loss"}
+    assert {key: found[key] for key in losses} == pytest.approx(losses, rel=0.01)
+    # Rounding differs between machines, and settles ties between trees. The objects' split holds only two.
+    scores = {key: value for key, value in released.items() if key[2] in ("corpus_f1", "grounding_accuracy", "ccrr")}
+    assert {key: found[key] for key in scores} == pytest.approx(scores, abs=3)
+    assert set(released.index) <= set(found)
