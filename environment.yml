@@ -4,20 +4,22 @@ channels:
   - conda-forge
 dependencies:
   - python>=3.11,<3.13
-  - beautifulsoup4>=4.13
+  - anywidget>=0.9
+  - cloudpickle>=3.0
   - filelock>=3.13
   - h5py>=3.11
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - matplotlib-base>=3.9
-  - nltk>=3.9
   - numba>=0.61
   - numpy>=2.0
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11.0
+  - pillow-heif>=1.0
   - pydantic>=2.8
+  - python-calamine>=0.3
   - pytorch>=2.11
   - safetensors>=0.4
   - scipy>=1.13

@@ -9,7 +9,6 @@ import torch
 from cliora.evaluation import read_results
 from cliora.models import Batch, Parser, VlGrammar, load_checkpoint
 from cliora.models.clustering import PartClusters
-from cliora.models.kinds import kind_of
 from cliora.regions import RegionStore
 from cliora.training import Examples, Schedule, train
 
@@ -59,5 +58,5 @@ def test_version_1_models_of_every_other_kind_open_whole(fixtures, kind):
     folder = fixtures / "formats" / "v1"
     model = load_checkpoint(folder / f"{kind}.safetensors").model
     expected = json.loads((folder / "expected.json").read_text())["models"][kind]
-    assert kind_of(model) == kind
+    assert model.kind == kind
     assert behaviour(model, RegionStore(folder / "regions.h5")) == pytest.approx(expected, abs=1e-4)

@@ -28,7 +28,8 @@ def results(model, batch):
 
 
 def test_results_depend_on_neither_companions_nor_padding_nor_storage(objects, tmp_path):
-    model = VlGrammar(CONFIG)
+    # Two Viterbi trees of the same rules tie exactly, and rounding would choose between them.
+    model = VlGrammar(replace(CONFIG, words=replace(WORDS, minimum_risk=True)))
     torch.nn.init.normal_(model.clusters.weight, std=10)
     model.fix_normaliser(unit_range(torch.cat(objects.parts)))
     words, parts, vectors = results(model, objects.batch(range(6)))

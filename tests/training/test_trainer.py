@@ -6,8 +6,22 @@ import pytest
 import torch
 
 from cliora import ClioraError, InputError
-from cliora.models import FORMULATIONS, Cliora
+from cliora.models import (
+    FORMULATIONS,
+    Cliora,
+    CompoundPcfg,
+    Maf,
+    MafConfig,
+    MafStar,
+    PcfgConfig,
+    Vgnsl,
+    VgnslConfig,
+    VlGrammar,
+    VlGrammarConfig,
+)
+from cliora.models.clustering import ClusteringConfig, PartClusters
 from cliora.training import Examples, Schedule, predict, train
+from cliora.training.parts import Objects, PartPairs
 from cliora.training.step import Stepper
 
 SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4, averaging=0.9)
@@ -111,3 +125,32 @@ def test_cuda_steps_follow_the_cpu(composition, options, make_model, make_batch)
     for batch in [make_batch() for _ in range(6)]:
         on_gpu, on_cpu = (stepper(batch).total.item() for stepper in steppers)
         assert on_gpu == pytest.approx(on_cpu, rel=0.1 if options.get("bf16") else 1e-3)
+
+
+def one_of_each_kind(kind, examples):
+    """A small model, and data that it trains on."""
+    pixels = torch.randint(256, (12, 16, 16), dtype=torch.uint8)
+    words = PcfgConfig(vocabulary_size=20, nonterminals=2, preterminals=3, symbol_dim=4, latent_dim=2, lstm_dim=4)
+    examples.phrases = [[(0, 1)]] * len(examples)
+    if kind in ("simclr", "scan"):
+        return PartClusters(ClusteringConfig(stage=kind, clusters=3, width=2)), PartPairs(pixels, 0.5)
+    if kind == "vlgrammar":
+        config = VlGrammarConfig(words=words, clusters=3, nonterminals=2, width=2, joint_dim=4)
+        return VlGrammar(config), Objects([[1, 2, 3], [4, 5, 6, 7]] * 2, pixels.split(3))
+    sizes = {"vocabulary_size": 20, "feature_dim": 5, "dim": 4}
+    if kind == "vgnsl":
+        return Vgnsl(VgnslConfig(**sizes, hidden=4)), examples
+    if kind == "pcfg":
+        return CompoundPcfg(replace(words, feature_dim=5, joint_dim=4)), examples
+    return {"maf": Maf, "maf_star": MafStar}[kind](MafConfig(**sizes, word_dim=6)), examples
+
+
+@pytest.mark.parametrize("kind", ["pcfg", "vgnsl", "maf", "maf_star", "simclr", "scan", "vlgrammar"])
+def test_every_kind_of_model_resumes_to_the_same_weights(kind, examples, tmp_path):
+    whole, data = one_of_each_kind(kind, examples)
+    first, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
+    schedule = Schedule(epochs=2, rate=0.02, batch_size=8, optimiser="sgd" if kind == "simclr" else "adam")
+    history = train(whole, data, data, schedule)
+    train(first, data, data, replace(schedule, epochs=1), state=tmp_path / "state")
+    assert train(resumed, data, data, schedule, state=tmp_path / "state")[1]["val_loss"] == history[1]["val_loss"]
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)

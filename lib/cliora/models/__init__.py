@@ -3,7 +3,7 @@
 from cliora.models.base import Grounder, Losses, Model, Parser
 from cliora.models.batch import Batch
 from cliora.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from cliora.models.cliora import Cliora, Encoding
+from cliora.models.cliora import Cliora, Encoding, ForwardPass
 from cliora.models.config import FORMULATIONS, Formulation, ModelConfig
 from cliora.models.ensemble import vote
 from cliora.models.maf import Maf, MafConfig, MafStar
@@ -20,6 +20,7 @@ __all__ = [
     "CompoundPcfg",
     "Encoding",
     "Formulation",
+    "ForwardPass",
     "Grounder",
     "Losses",
     "Maf",

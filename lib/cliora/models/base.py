@@ -1,7 +1,9 @@
 """What every system has in common: one way to train, one way to parse and one way to ground."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, Protocol, Self, get_type_hints, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +21,74 @@ class Losses:
     parts: dict[str, Tensor]
 
 
+def parameter(default: Any, meaning: str, **facts: Any) -> Any:
+    """A field of a configuration that is a notebook parameter too.
+
+    A float is at least zero and a whole number at least one, unless `facts` give ``ge``, ``gt``, ``le`` or ``lt``.
+    """
+    return field(default=default, metadata={"meaning": meaning} | facts)
+
+
 class Model(nn.Module):
     """Calling a model on a batch gives its `Losses`. Its `config`, a dataclass, and its weights define it."""
 
     config: Any
+    config_type: ClassVar[Any]  # the class of `config`
+    kind: ClassVar[str]  # what its files call it. A subclass that declares none goes by its own name
+    decoding: ClassVar[tuple[str, ...]] = ()  # the fields of `config` that training never reads
     parsed_together = 256  # the most captions to parse at once
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.kind = vars(cls).get("kind", cls.__name__)
+
+    @classmethod
+    def build(cls, config: Any, word_vectors: Tensor | None, words: Sequence[str]) -> Self:
+        """A new model. Override it to take `word_vectors` [V, E] or the vocabulary."""
+        return cls(config)
+
+    @classmethod
+    def unused(cls, *, regions: bool) -> tuple[str, ...]:
+        """The fields of `config` that make no difference to a model with, or without, `regions`."""
+        return ()
+
+    def warm_start(self, source: "Model") -> None:
+        """Copy every weight of `source`, usually a DIORA. Weights that it lacks stay as they are."""
+        own = self.state_dict()
+        for name, weight in source.state_dict().items():
+            if name not in own or own[name].shape != weight.shape:
+                raise InputError(f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}")
+        self.load_state_dict(source.state_dict(), strict=False)
 
     def rate_factor(self, name: str) -> float:
         """The share of the learning rate that the weight of this `name` is trained at."""
         return 1.0
+
+
+def read_config(config_type: Any, stored: dict[str, Any]) -> Any:
+    """The inverse of ``dataclasses.asdict``. A field that an older file lacks takes its default."""
+    types = get_type_hints(config_type)
+    inner = [own.name for own in fields(config_type) if is_dataclass(types[own.name]) and own.name in stored]
+    stored = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+    return config_type(**stored | {name: read_config(types[name], stored[name]) for name in inner})
+
+
+def without(config: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """A configuration, as ``dataclasses.asdict`` gives it, less the fields of these `names` at any depth."""
+    return {key: without(x, names) if isinstance(x, dict) else x for key, x in config.items() if key not in names}
+
+
+def defined_models(base: type[Model] = Model) -> Iterator[type[Model]]:
+    """Every model class that this process has defined."""
+    for model in base.__subclasses__():
+        yield model
+        yield from defined_models(model)
+
+
+def defining_file(model: type[Model]) -> str | None:
+    """The file of a user's own class. None for ours, and for a class of a notebook's cell."""
+    ours = model.__module__.startswith("cliora.")
+    return None if ours else getattr(sys.modules.get(model.__module__), "__file__", None)
 
 
 @runtime_checkable

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from cliora.errors import InputError
-from cliora.models.base import Model
-from cliora.models.kinds import build, kind_of, read_config
+from cliora.models.base import Model, defined_models, defining_file, read_config
 from cliora.storage import atomic, check_format, require
 
 _KIND, _VERSION = "cliora-model", 1
@@ -57,10 +56,14 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Tensor],
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
+    model = type(checkpoint.model)
+    if any(own is not model and own.kind == model.kind and _is_ours(own) for own in defined_models()):
+        raise InputError(f"{model.__name__} calls its kind {model.kind!r}, so it would load as a built-in model")
     header = {
         "format": _KIND,
         "version": _VERSION,
-        "model": kind_of(checkpoint.model),
+        "model": model.kind,
+        "defined_in": defining_file(model),
         "config": asdict(checkpoint.model.config),
         "words": checkpoint.words,
         "extractor": checkpoint.extractor,
@@ -69,13 +72,33 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
     write_tensors(Path(path), checkpoint.model.state_dict(), header)
 
 
-def load_checkpoint(path: str | Path) -> Checkpoint:
-    """The stored model, on the CPU and in evaluation mode."""
+def load_checkpoint(path: str | Path, model_type: type[Model] | None = None) -> Checkpoint:
+    """The stored model, on the CPU and in evaluation mode.
+
+    Nothing is imported for it. The class of a user's own model must be defined already, or given as `model_type`.
+    """
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
     try:
+        model_type = model_type or _class_of(path, header["model"], header.get("defined_in"))
         with torch.random.fork_rng(devices=[]):  # reading a file leaves the caller's random numbers alone
-            model = build(header["model"], read_config(header["model"], header["config"]), None, header["words"])
+            model = model_type.build(read_config(model_type.config_type, header["config"]), None, header["words"])
         model.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: holds a model that this release does not know ({error})") from error
     return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])
+
+
+def _is_ours(model: type[Model]) -> bool:
+    return model.__module__.startswith("cliora.")
+
+
+def _class_of(path: str | Path, kind: str, file: str | None) -> type[Model]:
+    """Of several classes of one name: ours, else that of the file that it was saved from, else the latest."""
+    found = [model for model in defined_models() if model.kind == kind]
+    if not found:
+        where = f"the file that defines it, {file}" if file else "a file that defines it"
+        raise InputError(
+            f"{path}: holds a model of the class {kind}, which is not defined here. Pass {where}: "
+            "--systems FILE for a command, or cliora.systems.load_systems(FILE) in Python."
+        )
+    return max(reversed(found), key=lambda model: (_is_ours(model), defining_file(model) == file))

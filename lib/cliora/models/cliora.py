@@ -1,8 +1,8 @@
 """CLIORA, which without regions is DIORA (Sections 3.2 to 3.4)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, fields
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -31,23 +31,33 @@ class Encoding:
     cell_scores: Tensor | None  # [B, C, M], a_ijm of Eq. 6; None too if the chart does not see the regions
 
 
-def fuse(vectors: Tensor, context: Tensor, mask: Tensor | None, form: Formulation, training: bool) -> Tensor:
-    """Eq. 1: `vectors` [B, c, D] attend to `context` [B, M, D], where `mask` [B, M] allows."""
-    logits = torch.bmm(vectors, context.transpose(1, 2))  # [B, c, M]
-    if mask is not None:
-        logits = logits.masked_fill(~mask[:, None], -torch.inf)
-    attention = F.dropout(logits.softmax(-1), form.attention_dropout, training)
-    return unit(torch.baddbmm(vectors, attention, context, alpha=form.gamma))
+@dataclass(frozen=True)
+class ForwardPass:
+    """What the loss terms are computed from. With one process, B is the whole batch and `shard` does nothing."""
+
+    batch: Batch
+    words: Tensor  # [B, n, E]
+    cells: Cells  # after both passes
+    context: Tensor | None  # [B, M, D], what the fusions see; None for DIORA
+    mask: Tensor | None  # [B, M], False on the padding of `context`
+    shard: Shard
+
+
+def _marked(fact: str) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(Formulation) if fact in field.metadata)
 
 
 class Cliora(Model):
     """Calling the model on a `Batch` gives its `Losses`; `parse` gives trees and boxes.
+
+    To try an idea, override `fuse`, one of the four losses, or `loss_terms` to add another.
 
     Args:
         word_vectors: [V, E]. Without them the table is drawn from Normal(0, 1).
         words: the vocabulary, whose spelling tells the plurals. Without it no word is one.
     """
 
+    kind, config_type, decoding = "cliora", ModelConfig, _marked("decoding")
     config: ModelConfig
     plural: Tensor
 
@@ -79,16 +89,26 @@ class Cliora(Model):
                 if layer.bias is not None:
                     nn.init.normal_(layer.bias, std=0.0 if fan_in else 1.0)
 
-    def warm_start(self, source: Model) -> None:
-        """Copy every weight of `source`, usually a DIORA. Weights that it lacks stay as they are."""
-        own = self.state_dict()
-        for name, weight in source.state_dict().items():
-            if name not in own or own[name].shape != weight.shape:
-                raise InputError(f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}")
-        self.load_state_dict(source.state_dict(), strict=False)
+    @classmethod
+    def build(cls, config: ModelConfig, word_vectors: Tensor | None, words: Sequence[str]) -> Self:
+        unnamed = [""] * (config.vocabulary_size - len(words))  # the table may have rows that no word names
+        return cls(config, word_vectors, [*words, *unnamed])
+
+    @classmethod
+    def unused(cls, *, regions: bool) -> tuple[str, ...]:
+        return _marked("images") if cls is Cliora and not regions else ()  # a subclass may read any field
+
+    def fuse(self, vectors: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
+        """Eq. 1: `vectors` [B, c, D] attend to `context` [B, M, D], where `mask` [B, M] allows."""
+        form = self.config.formulation
+        logits = torch.bmm(vectors, context.transpose(1, 2))  # [B, c, M]
+        if mask is not None:
+            logits = logits.masked_fill(~mask[:, None], -torch.inf)
+        attention = F.dropout(logits.softmax(-1), form.attention_dropout, self.training)
+        return unit(torch.baddbmm(vectors, attention, context, alpha=form.gamma))
 
     def forward(self, batch: Batch, shard: Shard | None = None, passes: Passes | None = None) -> Losses:
-        """The losses of the whole batch. `shard` and `passes` are for the trainer's devices."""
+        """Eq. 13 for the whole batch. `shard` and `passes` are for the trainer's devices."""
         config, form, shard = self.config, self.config.formulation, shard or Shard()
         if batch.negatives is None:
             raise InputError("the losses need a batch with negatives")
@@ -98,40 +118,58 @@ class Cliora(Model):
         context, mask = self._context(batch)
         own = [None if x is None or not config.feature_fusion else shard.take(x) for x in (context, mask)]
         cells = (passes or self.passes)(self._leaves(words), *own)
-        assert cells.outside_vector is not None and cells.outside_score is not None
-        n, size = words.shape[1], cells.inside_score.shape[1]
+        parts = self.loss_terms(ForwardPass(batch, words, cells, context, mask, shard))
+        weighted = [getattr(form, f"{name}_weight", 1.0) * loss for name, loss in parts.items()]
+        return Losses(torch.stack(weighted).sum(), parts)
 
-        targets, negatives = self.to_target(words), self.to_target(self.words(batch.negatives))
-        per_caption = losses.reconstruction_loss(cells.outside_vector[:, :n], targets, negatives)
-        parts = {"reconstruction": shard.join(per_caption).mean()}
-
-        rivals = batch.rivals()
-        if context is not None and config.score_fusion:
-            used = slice(size if form.all_spans else max(size // 2, 1))
-            spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[used]  # [c, B, D], as in memory
-            q = losses.span_scores(cells, form)[:, used]
-            similarity = shard.join(best_region_scores(spans, context, mask).transpose(0, 1))
-            parts["span"] = losses.span_loss(similarity, shard.join(q), rivals, form)
+    def loss_terms(self, state: ForwardPass) -> dict[str, Tensor]:
+        """The losses that are switched on, by name. The total weighs ours by the formulation, and any other by 1."""
+        config, terms = self.config, {"reconstruction": self.reconstruction_loss(state)}
+        if state.context is not None and config.score_fusion:
+            terms["span"] = self.span_loss(state)
         if config.feature_dim and config.word_loss:
-            queries, keys = self._word_operands(words, batch)
-            parts["word"] = losses.word_loss(shard.join(best_region_scores(queries, keys, batch.mask)), rivals, form)
-            if form.label_weight and batch.labels is not None and self.to_query is not None:
-                # <unk> is a rival, never a target.
-                names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)
-                labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
-                scores = shard.take(keys) @ self.to_query(self.words(names)).T  # [B, M, L]
-                parts["label"] = shard.join(losses.label_loss(scores, labels)).mean()
+            queries, keys = self._word_operands(state.words, state.batch)
+            terms["word"] = self.word_loss(state, queries, keys)
+            if config.formulation.label_weight and state.batch.labels is not None and self.to_query is not None:
+                terms["label"] = self.label_loss(state, keys)
+        return terms
 
-        weights = {"reconstruction": form.reconstruction_weight, "span": form.span_weight}
-        weights |= {"word": form.word_weight, "label": form.label_weight}
-        return Losses(torch.stack([weights[name] * loss for name, loss in parts.items()]).sum(), parts)
+    def reconstruction_loss(self, state: ForwardPass) -> Tensor:
+        """Eq. 9: each word's outside vector must prefer that word to the negatives."""
+        assert state.cells.outside_vector is not None
+        targets, negatives = self.to_target(state.words), self.to_target(self.words(state.batch.negatives))
+        contexts = state.cells.outside_vector[:, : targets.shape[1]]  # [B, n, D]
+        return state.shard.join(losses.reconstruction_loss(contexts, targets, negatives)).mean()
+
+    def span_loss(self, state: ForwardPass) -> Tensor:
+        """Eq. 10: each span, weighted by q, must match its own image better than the others."""
+        form, cells, size = self.config.formulation, state.cells, state.cells.inside_score.shape[1]
+        assert cells.outside_vector is not None and state.context is not None
+        used = slice(size if form.all_spans else max(size // 2, 1))
+        spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[used]  # [c, B, D], as in memory
+        q = losses.span_scores(cells, form)[:, used]  # [B, c]
+        similarity = best_region_scores(spans, state.context, state.mask).transpose(0, 1)  # [B, c, B], Eq. 6
+        return losses.span_loss(state.shard.join(similarity), state.shard.join(q), state.batch.rivals(), form)
+
+    def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
+        """Eq. 11: the words' `queries` [B, n, D] must pick out their own image's `keys` [B, M, D]."""
+        similarity = state.shard.join(best_region_scores(queries, keys, state.batch.mask))  # [B, n, B]
+        return losses.word_loss(similarity, state.batch.rivals(), self.config.formulation)
+
+    def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
+        """Not in the paper: each of the regions' `keys` [B, M, D] must pick out the detector's name for it."""
+        batch, shard = state.batch, state.shard
+        assert batch.labels is not None and self.to_query is not None
+        names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)  # <unk> is a negative, never a target
+        labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
+        scores = shard.take(keys) @ self.to_query(self.words(names)).T  # [B, M, L]
+        return shard.join(losses.label_loss(scores, labels)).mean()
 
     def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
         """The chart over `leaves` [B, n, D], fused with `context` [B, M, D] if there is one."""
         if context is None:
             return self.chart(leaves, outside=outside)
-        step = partial(fuse, context=context, mask=mask, form=self.config.formulation, training=self.training)
-        return self.chart(leaves, step, outside=outside)
+        return self.chart(leaves, lambda vectors: self.fuse(vectors, context, mask), outside=outside)
 
     def encode(self, batch: Batch, *, outside: bool = True) -> Encoding:
         """Fill the chart and score the regions. A batch without features is read as text, with no fusion."""

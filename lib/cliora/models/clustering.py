@@ -61,6 +61,7 @@ class ClusteringConfig:
 
 
 class PartClusters(Model):
+    kind, config_type = "clustering", ClusteringConfig
     config: ClusteringConfig
 
     def __init__(self, config: ClusteringConfig) -> None:

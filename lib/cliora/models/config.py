@@ -4,39 +4,46 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from cliora.chart.passes import Composition
+from cliora.models.base import parameter, read_config
 
 
 @dataclass(frozen=True, kw_only=True)
 class Formulation:
-    """Every choice on which the paper, its release and this project differ. The defaults are the release's."""
+    """Every choice on which the paper, its release and this project differ. The defaults are the release's.
 
-    composition: Composition = "per_split"
-    initialisation: Literal["normal", "fan_in"] = "normal"
-    score_init: float = 1.0  # the deviation of the first W; at zero, all splits start equally likely
-    tanh_leaves: bool = True  # a leaf is N(tanh(affine(x))), or N(x)
-    sibling_first: bool = True  # the operand order of the outside pass
-    gamma: float = 1.0  # the weight of the attended region in Eq. 1
-    attention_dropout: float = 0.1
-    reconstruction_weight: float = 1.0
-    span_weight: float = 1.0
-    word_weight: float = 1.0
-    margin: float = 0.2
-    # q is exp(s + t − s_root), s·t / s_root (Eq. 20), or the span's probability under the inside pass
-    span_score: Literal["exp", "ratio", "marginal"] = "exp"
-    score_inside_hinge: bool = False  # q multiplies each similarity (Eq. 10), or the hinge loss
-    all_spans: bool = False  # the span loss covers every cell, or the shortest half
-    shared_word_score: bool = False  # words meet regions through the chart's projections, or their own
-    softmax_per_word: bool = False  # the word loss has a softmax for each word (Eq. 11), or each caption
-    unit_words: bool = True  # when grounding, a word's vector is first scaled to unit length
-    region_prior: float = 0.0  # when grounding, the weight of log(a box's area / its rank)
-    span_votes: bool = False  # a node's region adds the span's score (Eq. 8) to its best word's (Eq. 7)
-    averaging: float = 0.0  # the model kept is a running mean of the weights, with this decay a step
-    minimum_risk: bool = False  # the tree has the most expected spans, or the best splits
-    right_edge: float = 0.0  # under minimum risk, a bonus for spans that end the caption
-    scaled_word_score: bool = False  # word-to-region scores are divided by √D
-    label_weight: float = 0.0  # of a loss that matches each region to the word that the detector calls it
-    head_word: bool = False  # a phrase takes the box of its last word, or of its best (Eq. 7)
-    plural_boxes: int = 1  # a plural word takes the union of this many of its best regions
+    A field with ``images`` plays no part in DIORA, and one with ``decoding`` none in training.
+    """
+
+    composition: Composition = parameter("per_split", "`pooled` drops the composition's outer ReLU")
+    initialisation: Literal["normal", "fan_in"] = parameter("normal", "weights start at Normal(0, 1), or scaled")
+    score_init: float = parameter(1.0, "the deviation of the first W; at 0, all splits start equally likely")
+    tanh_leaves: bool = parameter(True, "a leaf is N(tanh(affine(x))); otherwise N(x)")
+    sibling_first: bool = parameter(True, "the outside pass composes (sibling, parent); otherwise the reverse")
+    gamma: float = parameter(1.0, "the paper's γ: the weight of the attended regions in Eq. 1", images=True)
+    attention_dropout: float = parameter(0.1, "on the attention of Eq. 1", lt=1, images=True)
+    reconstruction_weight: float = parameter(1.0, "the paper's λ (Eq. 13): the weight of the reconstruction loss")
+    span_weight: float = parameter(1.0, "of the span loss (Eq. 10); 1 − λ in the paper", images=True)
+    word_weight: float = parameter(1.0, "of the word loss (Eq. 11); 1 − λ in the paper", images=True)
+    margin: float = parameter(0.2, "of the span loss's hinge", images=True)
+    span_score: Literal["exp", "ratio", "marginal"] = parameter(
+        "exp", "q is exp(s + t − s_root), s·t / s_root (Eq. 20), or the span's probability", images=True
+    )
+    score_inside_hinge: bool = parameter(False, "q scales each similarity (Eq. 10); otherwise the hinge", images=True)
+    all_spans: bool = parameter(False, "the span loss covers every cell; otherwise the shortest half", images=True)
+    shared_word_score: bool = parameter(False, "words meet regions through the chart's projections", images=True)
+    softmax_per_word: bool = parameter(False, "a softmax for each word (Eq. 11); otherwise each caption", images=True)
+    unit_words: bool = parameter(True, "a word's vector is scaled to unit length", images=True, decoding=True)
+    region_prior: float = parameter(0.0, "the weight of log(a box's area / its rank)", images=True, decoding=True)
+    span_votes: bool = parameter(False, "a node adds its own score (Eq. 8) to its word's", images=True, decoding=True)
+    averaging: float = parameter(0.0, "keep a running mean of the weights, with this decay a step", lt=1)
+    minimum_risk: bool = parameter(False, "the tree with the most expected spans; otherwise CKY", decoding=True)
+    right_edge: float = parameter(0.0, "under minimum risk, a bonus for spans that end the caption", decoding=True)
+    scaled_word_score: bool = parameter(False, "word-to-region scores are divided by √D", images=True)
+    label_weight: float = parameter(0.0, "of a loss that matches regions to the detector's names", images=True)
+    head_word: bool = parameter(
+        False, "a phrase takes its last word's box; otherwise its best word's (Eq. 7)", images=True, decoding=True
+    )
+    plural_boxes: int = parameter(1, "a plural takes the union of this many regions", images=True, decoding=True)
 
 
 FORMULATIONS = {
@@ -94,8 +101,7 @@ class ModelConfig:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of ``dataclasses.asdict``. A field that an older file lacks takes its default."""
-        fields: dict[str, Any] = stored | {"formulation": Formulation(**stored["formulation"])}
-        return cls(**fields)
+        return read_config(cls, stored)
 
     @property
     def has_context(self) -> bool:

@@ -1,13 +1,15 @@
 """Grounders without a tree: MAF (Wang et al., 2020), and MAF*, which the CLIORA paper derives from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from cliora.chart.layout import cell_spans, membership
 from cliora.errors import InputError
-from cliora.models.base import Losses, Model, word_table, zero_layer
+from cliora.models.base import Losses, Model, parameter, word_table, zero_layer
 from cliora.models.batch import Batch
 from cliora.models.losses import image_cross_entropy
 from cliora.models.matching import best_region_scores
@@ -19,15 +21,25 @@ class MafConfig:
     vocabulary_size: int
     word_dim: int
     feature_dim: int
-    dim: int = 400  # MAF* only; MAF works in the words' own space
+    dim: int = parameter(400, "of the space in which words meet regions")  # MAF* only; MAF works in the words' own
     train_words: bool = False  # MAF* only; MAF always trains them
     # MAF only. Its scores are plain dot products, so the inputs' lengths weigh the labels against the features.
-    word_length: float = 6.0  # about that of a GloVe vector
-    feature_scale: float = 1.0
+    word_length: float = parameter(6.0, "the first length of a word's vector; GloVe's is about 6")
+    feature_scale: float = parameter(1.0, "multiplies the projected features")
 
 
-class MafStar(Model):
+class _WordMatcher(Model):
+    config_type = MafConfig
+
+    @classmethod
+    def build(cls, config: MafConfig, word_vectors: Tensor | None, words: Sequence[str]) -> Self:
+        return cls(config, word_vectors)
+
+
+class MafStar(_WordMatcher):
     """CLIORA's word loss alone. It sees neither phrase boundaries nor detector labels."""
+
+    kind = "maf_star"
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__()
@@ -50,8 +62,10 @@ class MafStar(Model):
         return _choose(torch.cat([scores.unfold(1, width, 1).amax(-1) for width in widths], 1), batch)
 
 
-class Maf(Model):
+class Maf(_WordMatcher):
     """MAF as released. **It trains on reference phrase boundaries**, and reads the detector's labels."""
+
+    kind = "maf"
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__()

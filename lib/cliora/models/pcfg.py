@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cliora.chart import Rules, decode, labelled_marginals, log_likelihood
 from cliora.errors import InputError
 from cliora.models import compound
-from cliora.models.base import Losses, Model
+from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
 from cliora.models.losses import hinge
 from cliora.structure import Parse
@@ -22,21 +22,22 @@ class PcfgConfig:
     """The defaults are the published sizes."""
 
     vocabulary_size: int  # any later id is read as id 0, the unknown word
-    nonterminals: int = 30
-    preterminals: int = 60
-    symbol_dim: int = 256
-    latent_dim: int = 64
-    lstm_dim: int = 512
+    nonterminals: int = parameter(30, "symbols that cover two words or more")
+    preterminals: int = parameter(60, "symbols that cover one word")
+    symbol_dim: int = parameter(256, "the size of a symbol's vector")
+    latent_dim: int = parameter(64, "the size of z")
+    lstm_dim: int = parameter(512, "of the LSTMs that read the caption and its spans")
     encoder_dim: int = 0  # if not zero, z is inferred from a pretrained encoder's vector of the caption (LC-PCFG)
     feature_dim: int = 0  # if not zero, this is VC-PCFG
-    joint_dim: int = 512
-    alignment_weight: float = 0.01
-    margin: float = 0.2
-    head_initial: float = 0.0  # not in the papers: see `compound.lean`
-    minimum_risk: bool = False  # the published decoder is Viterbi
+    joint_dim: int = parameter(512, "VC-PCFG: of the space in which spans meet images")
+    alignment_weight: float = parameter(0.01, "VC-PCFG: of the loss that matches spans to images")
+    margin: float = parameter(0.2, "VC-PCFG: of that loss's hinge")
+    head_initial: float = parameter(0.0, "not in the papers: how far the first rules favour right branching")
+    minimum_risk: bool = parameter(False, "the tree with the most expected spans; the papers decode by Viterbi")
 
 
 class CompoundPcfg(Model):
+    kind, config_type, decoding = "pcfg", PcfgConfig, ("minimum_risk",)
     config: PcfgConfig
     parsed_together = 32  # each has its own table of rules
 
@@ -55,6 +56,10 @@ class CompoundPcfg(Model):
             self.image = nn.Linear(c.feature_dim, c.joint_dim)
         compound.xavier(self)
         compound.lean(self.grammar, c.head_initial)
+
+    @classmethod
+    def unused(cls, *, regions: bool) -> tuple[str, ...]:
+        return ("joint_dim", "alignment_weight", "margin") if cls is CompoundPcfg and not regions else ()
 
     def known(self, tokens: Tensor) -> Tensor:
         return tokens.masked_fill(tokens >= self.config.vocabulary_size, 0)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.models.base import Losses, Model
+from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
 from cliora.models.losses import hinge
 from cliora.structure import Parse, top_down, tree_from_merges
@@ -20,9 +20,9 @@ class VgnslConfig:
 
     vocabulary_size: int
     feature_dim: int
-    dim: int = 512
-    hidden: int = 128
-    margin: float = 0.2
+    dim: int = parameter(512, "the size of a constituent's vector")
+    hidden: int = parameter(128, "of the network that scores neighbours")
+    margin: float = parameter(0.2, "of the hinge that matches constituents to images")
     head_initial: float = 0.0  # how much an abstract right child lowers the reward; +HI has 20
 
 
@@ -33,6 +33,7 @@ class Merge(NamedTuple):
 
 
 class Vgnsl(Model):
+    kind, config_type = "vgnsl", VgnslConfig
     config: VgnslConfig
 
     def __init__(self, config: VgnslConfig) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cliora.chart import Rules, cell_spans, decode, labelled_marginals, log_likelihood
 from cliora.chart.layout import membership
 from cliora.models import compound
-from cliora.models.base import Losses, Model
+from cliora.models.base import Losses, Model, read_config
 from cliora.models.batch import Batch
 from cliora.models.clustering import resnet18
 from cliora.models.losses import hinge
@@ -53,8 +53,7 @@ class VlGrammarConfig:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        given: dict[str, Any] = stored | {"words": PcfgConfig(**stored["words"])}
-        return cls(**given)
+        return read_config(cls, stored)
 
 
 class Constituents(NamedTuple):
@@ -82,6 +81,7 @@ def shortest_spans(n: int, lengths: Tensor) -> tuple[tuple[Span, ...], Tensor]:
 
 
 class VlGrammar(Model):
+    kind, config_type, decoding = "vlgrammar", VlGrammarConfig, ("minimum_risk",)
     config: VlGrammarConfig
     normaliser: Tensor
 

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from cliora.errors import ClioraError, InputError
 from cliora.models import Losses, Model
+from cliora.models.base import read_config, without
 from cliora.models.checkpoint import read_tensors, write_tensors
-from cliora.models.kinds import kind_of, read_config
 from cliora.progress import Progress, log
 from cliora.training.distributed import rank
 from cliora.training.schedule import Schedule
@@ -168,13 +168,14 @@ def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, 
 
 def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tuple[list[Epoch], dict[str, Tensor]]:
     tensors, header = read_tensors(path, _KIND, _VERSION)
-    # More epochs may be added to a run; nothing else may change under it.
+    # More epochs may be added to a run, and it may decode otherwise; nothing else may change under it.
+    model = stepper.model
     try:
-        config = read_config(kind_of(stepper.model), header["config"])
+        config = without(asdict(read_config(model.config_type, header["config"])), model.decoding)
     except (KeyError, TypeError):
         config = None
     stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs})
-    if (config, stored, header["data"]) != (stepper.model.config, schedule, data):
+    if (config, stored, header["data"]) != (without(asdict(model.config), model.decoding), schedule, data):
         raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
 
     def under(prefix: str) -> dict[str, Any]:
@@ -183,7 +184,11 @@ def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tup
     stepper.model.load_state_dict(under("last/"), strict=False)
     for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False):
         mean.copy_(tensors[f"mean/{name}"])
-    moments = {index: under(f"adam/{name}/") for index, name in enumerate(_trainable(stepper.model))}
+    moments = {}
+    for index, (name, weight) in enumerate(_trainable(model).items()):
+        # The fused optimisers walk a weight and its moments in memory order, which for channels-last is not the file's.
+        own = under(f"adam/{name}/").items()
+        moments[index] = {key: torch.empty_like(weight).copy_(x) if x.dim() else x for key, x in own}
     optimiser = stepper.optimiser.state_dict() | {"state": {key: m for key, m in moments.items() if m}}
     stepper.optimiser.load_state_dict(optimiser)
     return header["history"], under("best/")

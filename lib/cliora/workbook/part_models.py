@@ -11,8 +11,8 @@ import torch
 from cliora.corpus import Vocabulary
 from cliora.corpus.partit import PartObject
 from cliora.models import Checkpoint, Model, PcfgConfig, load_checkpoint, save_checkpoint
+from cliora.models.base import defined_models
 from cliora.models.clustering import ClusteringConfig, PartClusters
-from cliora.models.kinds import build
 from cliora.models.vlgrammar import VlGrammar, VlGrammarConfig
 from cliora.storage import fingerprint, remove_leftovers
 from cliora.training import Schedule, train
@@ -133,7 +133,7 @@ class PartModels:
 
         def make(path: Path) -> None:
             torch.manual_seed(seed)
-            model = build(kind, config, None, ())
+            model = next(m for m in defined_models() if m.kind == kind).build(config, None, ())
             training, validation = prepare(model)
             remove_leftovers(state := path.with_name("state.safetensors"))
             label = f"{self.name}, {name}, seed {seed}"

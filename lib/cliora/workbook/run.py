@@ -14,7 +14,7 @@ from cliora.corpus.json_captions import parse_json
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation import evaluate, protocol
 from cliora.models import Checkpoint, Cliora, Model, load_checkpoint, save_checkpoint
-from cliora.models.kinds import build
+from cliora.models.base import defined_models
 from cliora.storage import fingerprint, remove_leftovers, write_text
 from cliora.structure import Parse
 from cliora.training import Examples, predict, train
@@ -104,7 +104,9 @@ class Run:
         inputs = self.inputs
         torch.manual_seed(self.seed)
         vectors = inputs.word_vectors if hasattr(self.config, "word_dim") and not self.recipe.random_words else None
-        model = build(self.recipe.kind, self.config, vectors, inputs.vocabulary.words)
+        model = next(m for m in defined_models() if m.kind == self.recipe.kind).build(
+            self.config, vectors, inputs.vocabulary.words
+        )
         if self.parent and isinstance(model, Cliora):
             model.warm_start(self.parent.load().model)
 
