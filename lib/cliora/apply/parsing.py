@@ -6,24 +6,17 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import torch
-
-from cliora.apply.applying import SHIPPED_MODEL, encoded, extractor_named, reads_regions
+from cliora.apply.batches import grouped_examples
+from cliora.apply.loading import extractor_of, load_parser, reads_regions
 from cliora.boxes import rescale
 from cliora.corpus import Caption, Picture, Vocabulary, load_corpus
 from cliora.corpus.files import read_caption_file
-from cliora.corpus.json_captions import parse_json
 from cliora.corpus.pictures import find_pictures
-from cliora.corpus.text import read_text
-from cliora.corpus.vectors import read_vectors
-from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation.predictions import stored_size
-from cliora.models import Checkpoint, Parser, import_released, load_checkpoint
+from cliora.models import Checkpoint
 from cliora.progress import log
 from cliora.regions import RegionStore, extract_regions, import_features
-from cliora.storage import require
 from cliora.structure import Parse
 from cliora.training import Examples, predict
 from cliora.training.distributed import pick_device
@@ -48,9 +41,7 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
     """Every caption with its parse, in input order. A caption without words has an empty one."""
     device = pick_device(request.device)
     captions, pictures = _read_captions(request)
-    checkpoint = _read_model(request)
-    if not isinstance(checkpoint.model, Parser):
-        raise InputError(f"{request.model}: this model does not parse captions")
+    checkpoint = load_parser(request.model, request.vocabulary, request.word_vectors)
     model, vocabulary = checkpoint.model.to(device), Vocabulary(checkpoint.words)
     seen, unseen = [], []
     for index, caption in enumerate(captions):
@@ -70,8 +61,9 @@ def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
     def tokens(indices: list[int]) -> list[list[int]]:
         return [vocabulary.encode(captions[index].tokens) for index in indices]
 
-    sentences = encoded(checkpoint, [captions[index].tokens for index in unseen])
-    parses = dict(zip(unseen, predict(model, Examples(tokens(unseen), sentences=sentences)), strict=True))
+    parses: dict[int, Parse] = {}
+    for keys, examples in grouped_examples(checkpoint, {index: captions[index] for index in unseen}, {}):
+        parses.update(zip(keys, predict(model, examples), strict=True))
     if seen:
         images = [captions[index].image or "" for index in seen]
         with TemporaryDirectory() as scratch:
@@ -104,44 +96,13 @@ def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Pict
     return captions, {name: known.get(name, Picture(Path(name))) for name in names}
 
 
-def _read_model(request: ParseRequest) -> Checkpoint:
-    if request.model is None:
-        return load_checkpoint(SHIPPED_MODEL)
-    with require(request.model).open("rb") as file:
-        start = file.read(9)
-    if start[8:] == b"{" or not start.startswith((b"PK", b"\x80")):  # safetensors, or nothing that we know
-        return load_checkpoint(request.model)
-    if request.vocabulary is None:
-        raise InputError(f"{request.model}: the release's checkpoints hold no words; give --vocabulary flickr.dic.json")
-    index = parse_json(read_text(request.vocabulary), request.vocabulary)
-    numbered = isinstance(index, dict) and all(type(number) is int for number in index.values())
-    if not numbered or sorted(index.values()) != list(range(len(index))) or UNKNOWN not in index:
-        raise InputError(f"{request.vocabulary}: expected an object that numbers its words from 0, {UNKNOWN} too")
-    words, table = tuple(sorted(index, key=index.get)), None
-    if request.word_vectors:
-        found = read_vectors([*map(str.lower, words), "a"], request.word_vectors)
-        if "a" not in found:
-            raise InputError(f"{request.word_vectors}: has no vector for 'a', which the release gives to missing words")
-        table = torch.tensor(np.stack([found.get(word.lower(), found["a"]) for word in words]))
-    model = import_released(request.model, table)
-    if model.config.vocabulary_size != len(words):
-        raise InputError(f"{request.vocabulary}: {len(words)} words for a model of {model.config.vocabulary_size}")
-    return Checkpoint(model, words)
-
-
 def _regions(request: ParseRequest, checkpoint: Checkpoint, pictures: dict[str, Picture], scratch: Path) -> RegionStore:
     count = checkpoint.record.get("region_count", 36)
     if not reads_regions(checkpoint):
         raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
     if request.regions is None:
-        if extractor := extractor_named(
-            checkpoint.extractor, str(pick_device(request.device)), request.detector_weights
-        ):
-            return extract_regions(pictures, extractor, scratch / "regions.h5", count)
-        raise InputError(
-            f"{request.model}: was trained on features ({checkpoint.extractor or 'the authors’ own'}) that none of "
-            "the extractors here makes. Give those features with --regions, or a Faster R-CNN's --detector-weights."
-        )
+        extractor = extractor_of(checkpoint, str(pick_device(request.device)), request.detector_weights)
+        return extract_regions(pictures, extractor, scratch / "regions.h5", count)
     if request.regions.is_dir():
         store = import_features(request.regions, pictures, scratch / "regions.h5", count)
     else:

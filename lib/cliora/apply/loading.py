@@ -1,0 +1,100 @@
+"""A stored model, and what it needs to read new captions and photographs."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cliora.corpus.json_captions import parse_json
+from cliora.corpus.text import read_text
+from cliora.corpus.vectors import read_vectors
+from cliora.corpus.vocabulary import UNKNOWN
+from cliora.errors import InputError
+from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
+from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor
+from cliora.storage import require
+
+SHIPPED_MODEL = Path(__file__).parents[1] / "shipped" / "cliora-flickr.safetensors"
+
+
+def load_parser(
+    path: Path | None, vocabulary: Path | None = None, word_vectors: str | Path | None = None
+) -> Checkpoint:
+    """Our checkpoint at `path`, the shipped one by default, or one of the authors' release with its words."""
+    path = path or SHIPPED_MODEL
+    with require(path).open("rb") as file:
+        start = file.read(9)
+    if start[8:] != b"{" and start.startswith((b"PK", b"\x80")):  # not safetensors, but PyTorch's own format
+        return _released(path, vocabulary, word_vectors)
+    checkpoint = load_checkpoint(path)
+    if not isinstance(checkpoint.model, Parser):
+        raise InputError(f"{path}: this model does not parse captions")
+    return checkpoint
+
+
+def _released(path: Path, vocabulary: Path | None, word_vectors: str | Path | None) -> Checkpoint:
+    if vocabulary is None:
+        raise InputError(f"{path}: the release's checkpoints hold no words; give --vocabulary flickr.dic.json")
+    index = parse_json(read_text(vocabulary), vocabulary)
+    numbered = isinstance(index, dict) and all(type(number) is int for number in index.values())
+    if not numbered or sorted(index.values()) != list(range(len(index))) or UNKNOWN not in index:
+        raise InputError(f"{vocabulary}: expected an object that numbers its words from 0, {UNKNOWN} too")
+    words, table = tuple(sorted(index, key=index.get)), None
+    if word_vectors:
+        found = read_vectors([*map(str.lower, words), "a"], word_vectors)
+        if "a" not in found:
+            raise InputError(f"{word_vectors}: has no vector for 'a', which the release gives to missing words")
+        table = torch.tensor(np.stack([found.get(word.lower(), found["a"]) for word in words]))
+    model = import_released(path, table)
+    if model.config.vocabulary_size != len(words):
+        raise InputError(f"{vocabulary}: {len(words)} words for a model of {model.config.vocabulary_size}")
+    return Checkpoint(model, words)
+
+
+def keeps_punctuation(checkpoint: Checkpoint) -> bool:
+    """Whether the model was trained on captions with their punctuation."""
+    return "punctuation kept" in checkpoint.record.get("protocol", "")
+
+
+def reads_regions(checkpoint: Checkpoint) -> bool:
+    """Whether the model gives boxes. Of a user's own class, all that is known is whether it was trained on regions."""
+    if isinstance(checkpoint.model, Cliora):
+        return checkpoint.model.config.grounds
+    return checkpoint.extractor is not None and not type(checkpoint.model).__module__.startswith("cliora.")
+
+
+def extractor_named(
+    name: str | None, device: str = "cpu", detector_weights: Path | None = None, own: Iterable[Extractor] = ()
+) -> Extractor | None:
+    """The extractor that makes features of this `name`, among the user's `own` and ours, if there is one.
+
+    `detector_weights` is a folder with OWL-ViT, or a file with a Faster R-CNN.
+    """
+    folder, file = (
+        (detector_weights, None) if detector_weights and detector_weights.is_dir() else (None, detector_weights)
+    )
+    ours: list[Extractor] = [_owl_vit(device, folder), FasterRcnnExtractor(file, device), BlobExtractor()]
+    return next((extractor for extractor in (*own, *ours) if extractor.name == name), None)
+
+
+def extractor_of(
+    checkpoint: Checkpoint, device: str, detector_weights: Path | None, own: Iterable[Extractor] = ()
+) -> Extractor:
+    """The extractor that the model was trained with."""
+    if extractor := extractor_named(checkpoint.extractor, device, detector_weights, own):
+        return extractor
+    trained = f"the model was trained on features ({checkpoint.extractor or 'the authors’ own'})"
+    if detector_weights:
+        raise InputError(f"{detector_weights}: {trained} that this detector does not make")
+    raise InputError(
+        f"{trained} that none of the extractors here makes. Give those features with --regions, the detector with "
+        "--detector-weights, or the file that defines the extractor with --systems."
+    )
+
+
+@lru_cache(maxsize=1)
+def _owl_vit(device: str, folder: Path | None) -> Extractor:
+    """One for all calls, since its detector is slow to load."""
+    return OwlVitExtractor(device)

@@ -1,0 +1,60 @@
+"""Words that a model was not trained on, read through the pretrained vectors that its own words came from."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from cliora.corpus.vectors import DEFAULT_MODEL, read_vectors
+from cliora.corpus.vocabulary import UNKNOWN
+from cliora.errors import InputError
+from cliora.models import Checkpoint, Cliora
+from cliora.models.grounding import plurals
+
+
+def word_source(checkpoint: Checkpoint) -> str | None:
+    """Where the model's word vectors came from, if they are pretrained and frozen. Older files do not say."""
+    table, source = getattr(checkpoint.model, "words", None), checkpoint.record.get("word_source", DEFAULT_MODEL)
+    frozen = isinstance(table, nn.Embedding) and not table.weight.requires_grad
+    return source if frozen and source not in ("contexts", "random") else None
+
+
+def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path | None = None) -> Checkpoint:
+    """A copy that also knows those of `words` that have a vector in `source`, by default its own source.
+
+    The model's table is the source's, shifted and scaled in each dimension. Its own words tell by how much.
+    """
+    if (recorded := word_source(checkpoint)) is None:
+        raise InputError("only a model with frozen pretrained word vectors can embed unknown words")
+    source, old = source or recorded, checkpoint.words
+    if not (wanted := sorted(set(words) - set(old))):
+        return checkpoint
+    found = read_vectors([*old, *wanted], source)
+    model = deepcopy(checkpoint.model)
+    table = model.get_submodule("words").get_parameter("weight").detach().cpu()  # [V, E]
+    shared = [index for index, word in enumerate(old) if word in found and word != UNKNOWN]
+    wrong = InputError(f"{source}: these are not the model's word vectors; name its own with --word-vectors")
+    if len(shared) < 3 or len(found[old[shared[0]]]) != table.shape[1]:
+        raise wrong
+    theirs, ours = np.stack([found[old[index]] for index in shared]).astype(np.float64), table[shared].double().numpy()
+    scale = ours.std(0) / np.maximum(theirs.std(0), 1e-8)
+    shift = ours.mean(0) - scale * theirs.mean(0)
+    if not np.allclose(scale * theirs + shift, ours, atol=1e-2):
+        raise wrong
+    new = [word for word in wanted if word in found and np.isfinite(found[word]).all()]
+    if not new:
+        return checkpoint
+    rows = torch.from_numpy(scale * np.stack([found[word] for word in new]) + shift).float()
+    model.words = nn.Embedding.from_pretrained(torch.cat([table, rows]))
+    model.config = replace(model.config, vocabulary_size=len(old) + len(new))
+    if isinstance(model, Cliora):
+        # Only the model's own words count as singulars, or a caption's boxes would depend on the other captions.
+        known = set(old)
+        singulars = (known & {word[:-1], word[:-2], word[:-3] + "y"} for word in new)
+        marks = [plurals([word, *own])[:1] for word, own in zip(new, singulars, strict=True)]
+        model.plural = torch.cat([model.plural.cpu(), *marks])
+    return replace(checkpoint, model=model, words=(*old, *new))
