@@ -1,5 +1,6 @@
 """Tables and figures. Those of a `Report` are drawn from results files alone."""
 
+from cliora.figures.cases import case_study, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
 from cliora.figures.part_tables import part_tables
 from cliora.figures.part_views import draw_object, draw_parts
@@ -17,7 +18,8 @@ from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
 from cliora.figures.table import Table
 from cliora.figures.tables import paper_tables
-from cliora.figures.trees import case_study, draw_tree
+from cliora.figures.tree_files import forest, save_tree
+from cliora.figures.trees import draw_tree
 
 __all__ = [
     "Report",
@@ -30,8 +32,10 @@ __all__ = [
     "draw_parts",
     "draw_step",
     "draw_tree",
+    "forest",
     "gallery",
     "paper_tables",
+    "parse_figure",
     "part_tables",
     "plot_ablations",
     "plot_comparison",
@@ -41,5 +45,6 @@ __all__ = [
     "plot_recall_by_label",
     "plot_recall_by_length",
     "save_figure",
+    "save_tree",
     "use_style",
 ]

@@ -2,18 +2,31 @@
 
 import textwrap
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import chain, cycle, repeat
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from numpy.typing import ArrayLike
 from PIL import Image
 
-from cliora.boxes import merge
+from cliora.boxes import area, merge
 from cliora.corpus import Caption, Corpus, Picture
-from cliora.figures.style import PALETTE
+from cliora.figures.style import PALETTE, SMALLEST, fonts, text_width
 from cliora.structure import Box
+
+DASHED = (0, (2.5, 1.5))
+_TAG_HEIGHT, _TAG_PAD = SMALLEST + 2, 1.5
+
+
+def frame_of(picture: Picture | Image.Image) -> tuple[int, int] | None:
+    """The width and height in which a picture's boxes are given, if they can be known."""
+    if not isinstance(picture, Picture):
+        return picture.size
+    return picture.size or (picture.open().size if picture.path.is_file() else None)
 
 
 def draw_boxes(
@@ -22,28 +35,69 @@ def draw_boxes(
     boxes: Sequence[Box],
     labels: Sequence[str] = (),
     colours: Sequence[str] = PALETTE,
+    *,
+    references: Sequence[tuple[Box, str, str]] = (),
 ) -> None:
-    """The picture in the frame of its boxes, and the boxes. A picture whose file is absent is left blank."""
+    """The picture in the frame of its boxes, and the boxes. A picture whose file is absent is left blank.
+
+    Args:
+        references: further boxes, each with its label and colour, to draw with a broken line.
+    """
     if isinstance(picture, Picture):
         image, size = picture.open() if picture.path.is_file() else None, picture.size
     else:
         image, size = picture.copy(), None
-    reach = max((box[2] for box in boxes), default=0) or 1, max((box[3] for box in boxes), default=0) or 1
+    solid = zip(boxes, chain(labels, repeat("")), cycle(colours))
+    entries = [(*entry, False) for entry in solid] + [(*entry, True) for entry in references]
+    reach = [max((box[k] for box, *_ in entries), default=0) or 1 for k in (2, 3)]
     width, height = size or (image.size if image else reach)
     if image:
-        image.thumbnail((800, 800))
+        image.thumbnail((1200, 1200))
         axes.imshow(image, extent=(0, width, height, 0))
-    for index, ((x1, y1, x2, y2), colour) in enumerate(zip(boxes, cycle(colours))):
-        axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, edgecolor=colour, linewidth=1.8))
-        if index < len(labels):
-            tag = {"facecolor": colour, "edgecolor": "none", "pad": 1}
-            side = "right" if x1 > width / 2 else "left"
-            axes.text(
-                x2 if side == "right" else x1, y1, labels[index],
-                ha=side, va="bottom", size=6.5, color="white", bbox=tag, parse_math=False,
-            )  # fmt: skip
     axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal")
     axes.set_axis_off()
+    axes.apply_aspect()
+    point = width / (72 * axes.bbox.width / axes.figure.dpi)  # in the picture's pixels
+    frame, drawn, tags = np.array([0, 0, width, height]), list[np.ndarray](), list[np.ndarray]()
+    for box, label, colour, broken in sorted(entries, key=lambda entry: (entry[3], area(entry[0]))):
+        inward = point * np.array([1, 1, -1, -1])
+        own = np.clip(box, np.tile((frame + inward)[:2], 2), np.tile((frame + inward)[2:], 2))
+        while label and any(abs(own - other).max() < point for other in drawn) and min(own[2:] - own[:2]) > 6 * point:
+            own = own + 1.5 * inward  # two phrases with one box: both outlines show
+        drawn.append(own)
+        outline = {"xy": own[:2], "width": own[2] - own[0], "height": own[3] - own[1], "fill": False}
+        axes.add_patch(Rectangle(**outline, edgecolor="white", linewidth=1.1 if broken else 2, alpha=0.85))
+        style = {"linestyle": DASHED, "linewidth": 1.1} if broken else {"linewidth": 1.4}
+        axes.add_patch(Rectangle(**outline, edgecolor=colour, **style))
+        if label:
+            extent = point * np.array([text_width(label, SMALLEST) + 2 * _TAG_PAD, _TAG_HEIGHT])
+            tags.append(_free_place(own, extent, frame, tags, [entry[0] for entry in entries]))
+            is_light = np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) > 0.5
+            plate = {"facecolor": "white" if broken else colour, "edgecolor": colour, "linewidth": 0.6, "pad": 1}
+            axes.text(
+                tags[-1][::2].mean(), tags[-1][1::2].mean(), label, ha="center", va="center", size=SMALLEST, bbox=plate,
+                color="black" if broken or is_light else "white", style="italic" if broken else "normal",
+                family=fonts(), parse_math=False, in_layout=False,
+            )  # fmt: skip
+
+
+def _free_place(
+    box: np.ndarray, extent: np.ndarray, frame: np.ndarray, tags: Sequence[np.ndarray], boxes: Sequence[Box]
+) -> np.ndarray:
+    """The rectangle [4] for a label: on an edge of its box, in the frame, off other labels and off small boxes."""
+    (x1, y1, x2, y2), (width, height) = box, extent
+    ends = [(x, y) for y in (y1 - height, y1, y2, y2 - height) for x in (x1, x2 - width)]
+    downs = np.linspace(y1, max(y2 - height, y1), 5)
+    corners = np.array(ends + [(x, y) for y in downs for x in (x2, x1 - width, x1, x2 - width)])
+    corners = np.clip(corners, 0, np.maximum(frame[2:] - extent, 0))
+    places = np.hstack([corners, corners + extent])  # [P, 4], in order of preference
+
+    def covered(others: ArrayLike) -> np.ndarray:
+        a, b = places[:, None], np.reshape(others, (1, -1, 4))
+        return area(np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1))
+
+    hidden = (covered(boxes) / np.maximum(area(boxes), 1)).sum(1)
+    return places[np.argmin(40 * covered(tags).sum(1) / (width * height) + hidden + 0.02 * np.arange(len(places)))]
 
 
 def gallery(corpus: Corpus, captions: Sequence[Caption]) -> Figure:

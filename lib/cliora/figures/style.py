@@ -1,39 +1,138 @@
-"""One look for every figure, and saving it."""
+"""One look for every figure, at the size of the page that it will stand on, and saving it."""
 
 import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 
+import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.layout_engine import PlaceHolderLayoutEngine
+from matplotlib.textpath import text_to_path
 
+from cliora.errors import InputError, unknown_name
 from cliora.storage import atomic
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 GREY, INK, WRONG = "#9a9a9a", "#262626", "#c0262d"
+SMALLEST, SMALL, NORMAL = 7, 8, 9  # sizes of type, in points
+TIMES = "STIXGeneral"  # has the shapes and widths of Times, the venues' font, and comes with matplotlib
+PLACED = PlaceHolderLayoutEngine(adjust_compatible=True, colorbar_gridspec=False)  # for axes that are placed by hand
+_CJK = ("Noto Serif CJK JP", "Noto Sans CJK JP", "Hiragino Sans GB", "Microsoft YaHei", "WenQuanYi Zen Hei")
 
 
-def use_style() -> None:
-    """Set matplotlib up for print: small type, colours that colour-blind readers tell apart, embedded fonts."""
+@dataclass(frozen=True)
+class Page:
+    """The width of the text and of one column, in inches."""
+
+    text: float
+    column: float
+    captions_above_tables: bool = True
+
+
+VENUES = {
+    "iclr": Page(5.5, 5.5),
+    "neurips": Page(5.5, 5.5),
+    "acl": Page(16 / 2.54, 7.7 / 2.54, captions_above_tables=False),
+    "cvpr": Page(6.875, 3.25, captions_above_tables=False),
+}
+_PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27}
+_NARROWEST, _WIDEST = 3, 12
+_page = VENUES["iclr"]
+
+
+def page_of(venue: str) -> Page:
+    """The page of ``iclr``, ``neurips``, ``acl`` or ``cvpr``, or one column of a width such as ``12cm``."""
+    name = str(venue).strip().lower()
+    if name in VENUES:
+        return VENUES[name]
+    if name[:1].isalpha():
+        raise unknown_name("venue", name, VENUES)
+    found = re.fullmatch(r"(\d*\.?\d+) *(in|cm|mm|pt)", name)
+    if not found:
+        raise InputError(f"venue {venue!r}: expected {', '.join(VENUES)}, or a width with its unit: 5.5in, 14cm, 397pt")
+    width = float(found[1]) / _PER_INCH[found[2]]
+    if not _NARROWEST <= width <= _WIDEST:
+        raise InputError(f"venue {venue!r}: the width must be from {_NARROWEST}in to {_WIDEST}in")
+    return Page(width, width)
+
+
+def page() -> Page:
+    """The page that `use_style` was last given."""
+    return _page
+
+
+def use_style(venue: str = "iclr") -> None:
+    """Set figures and tables up for print, at their final size.
+
+    Args:
+        venue: ``iclr``, ``neurips``, ``acl``, ``cvpr``, or a width such as ``12cm``.
+    """
+    global _page
+    _page = page_of(venue)
     settings = {
-        "figure.dpi": 100,
+        "figure.dpi": 140,
+        "figure.figsize": (_page.column, min(0.62 * _page.column, 2.4)),
         "figure.constrained_layout.use": True,
+        "font.family": [TIMES, *_fallbacks()],
+        "mathtext.fontset": "stix",
+        "text.parse_math": False,  # a caption's "$5" is text
         "axes.spines.top": False,
         "axes.spines.right": False,
+        "lines.markersize": 4,
         "legend.frameon": False,
-        "pdf.fonttype": 42,
-        "text.parse_math": False,  # a caption's "$5" is text
+        "legend.columnspacing": 1.2,
+        "legend.handletextpad": 0.5,
+        "legend.borderaxespad": 0.2,
+        "grid.color": "#e4e4e4",
+        "hatch.linewidth": 0.5,
+        "pdf.fonttype": 42,  # embedded, and not as Type 3, which submission systems refuse
+        "svg.hashsalt": "cliora",
     }
-    sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", rc=settings)
+    settings |= dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize", "figure.labelsize"), NORMAL)
+    settings |= dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize"), SMALL)
+    settings |= dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width", "grid.linewidth"), 0.6)
+    settings |= dict.fromkeys(("xtick.major.size", "ytick.major.size", "xtick.major.pad", "ytick.major.pad"), 2.5)
+    sns.set_theme("paper", "ticks", PALETTE, rc=settings)
 
 
-def save_figure(figure: Figure, folder: str | Path, name: str) -> None:
-    """Write ``<name>.pdf`` and ``<name>.png``."""
-    for kind, metadata in (("pdf", {"CreationDate": None}), ("png", {})):
+def fonts() -> list[str]:
+    """The current font, and then those installed that have the scripts which it lacks."""
+    return list(dict.fromkeys([*matplotlib.rcParams["font.family"], *_fallbacks()]))
+
+
+@cache
+def _fallbacks() -> tuple[str, ...]:
+    return "DejaVu Sans", *(name for name in _CJK if name in fontManager.get_font_names())
+
+
+def text_width(text: str, size: float, family: str | None = None) -> float:
+    """The points that one line takes, by default in the current font."""
+    return size * _em_width(text, (family, *_fallbacks()) if family else tuple(fonts()))
+
+
+@lru_cache(maxsize=4096)
+def _em_width(text: str, families: tuple[str, ...]) -> float:
+    font = FontProperties(family=list(families), size=1)
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0.0
+
+
+def save_figure(figure: Figure, folder: str | Path, name: str, formats: Sequence[str] = ("pdf", "png")) -> None:
+    """Write ``<name>.pdf`` and ``<name>.png``, or other `formats`, such as ``svg``."""
+    undated: dict[str, dict] = {"pdf": {"metadata": {"CreationDate": None}}, "svg": {"metadata": {"Date": None}}}
+    for kind in formats:
         with atomic(Path(folder) / f"{name}.{kind}") as temporary:
-            figure.savefig(temporary, format=kind, dpi=200, bbox_inches="tight", metadata=metadata)
+            dots = 200 if kind == "png" else 300
+            figure.savefig(
+                temporary, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, **undated.get(kind, {})
+            )
 
 
 def png_of(figure: Figure) -> bytes:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110, bbox_inches="tight")
+    figure.savefig(png, format="png", dpi=140, bbox_inches="tight")
     return png.getvalue()

@@ -1,21 +1,25 @@
-"""Trees over words, and the case study of Figures 5 and 10."""
+"""Trees over words, and a grounded parse: its phrases, marked alike under the tree and in the picture."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import accumulate
+from math import radians, tan
+from typing import Any
 
-import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.colors import to_rgba
+from matplotlib.patches import FancyBboxPatch
+from matplotlib.transforms import Affine2D, ScaledTranslation, Transform, blended_transform_factory
 from PIL import Image
 
-from cliora.corpus import Caption, Corpus, Picture
-from cliora.evaluation.metrics import hits, reference_spans
-from cliora.figures.pictures import draw_boxes
-from cliora.figures.style import GREY, INK, PALETTE, WRONG
-from cliora.structure import Box, Parse, Span
+from cliora.corpus import Caption, Picture
+from cliora.figures.marks import Mark, crossing, marks_of
+from cliora.figures.pictures import DASHED, draw_boxes
+from cliora.figures.style import INK, SMALLEST, WRONG, fonts, text_width
+from cliora.figures.tree_layout import Leaves, children_of, levels
+from cliora.structure import Parse, Span
 
-_BOX_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 3, 6, 7)]
+WRONG_BOX = "✗"
+_BRANCH = "#707070"
+CROSS: dict[str, Any] = {"marker": "X", "markersize": 6, "color": WRONG, "markeredgecolor": "white", "mew": 0.5}
 
 
 def draw_tree(
@@ -26,87 +30,114 @@ def draw_tree(
     labels: Mapping[Span, str] | None = None,
     colours: Mapping[Span, str] | None = None,
     crossed: Collection[Span] = (),
+    width: float | None = None,
 ) -> dict[Span, tuple[float, float]]:
-    """A tree, binary or not, over its words. Nodes may have labels, colours or a cross.
+    """A tree, binary or not, over its words. Nodes may have labels, a cross, or a colour that their branches share.
+
+    Args:
+        width: the inches that the axes have. Words that would not fit upright are then slanted.
 
     Returns:
         Where each node was drawn.
     """
-    edges = [0, *accumulate(len(token) + 2 for token in tokens)]
-    tops = {(i, i + 1): ((edges[i] + edges[i + 1]) / 2, 0.0) for i in range(len(tokens))}  # still without a parent
-    places = dict(tops)
-    for (i, _), (x, _) in tops.items():
-        axes.annotate(
-            tokens[i],
-            (x, 0),
-            (0, -6),
-            textcoords="offset points",
-            ha="center",
-            va="top",
-            size=8,
-            parse_math=False,
-        )
-    for i, j in sorted({*spans, (0, len(tokens))} - tops.keys(), key=lambda span: span[1] - span[0]):
-        children = [tops.pop(span) for span in sorted(tops) if i <= span[0] and span[1] <= j]
-        x, y = (children[0][0] + children[-1][0]) / 2, max(height for _, height in children) + 1
-        tops[i, j] = places[i, j] = (x, y)
-        for child_x, child_y in children:
-            axes.plot([x, child_x, child_x], [y, y, child_y], color=GREY, linewidth=1, zorder=1)
+    n, spans, labels, colours = len(tokens), list(spans), labels or {}, colours or {}
+    leaves, heights = Leaves.of(tokens, width and 72 * width), levels(n, spans)
+    places = {(i, i + 1): ((leaves.edges[i] + leaves.edges[i + 1]) / 2, 0.0) for i in range(n)}
+    for token, (span, (x, _)) in zip(tokens, places.items(), strict=True):
+        setting: dict[str, Any] = {"ha": "center", "va": "baseline", "y": -leaves.size - 1.5}
+        if leaves.slant:
+            setting = {"ha": "left", "va": "center_baseline", "y": -3.5, "rotation": -leaves.slant}
+        axes.text(
+            x, s=token, size=leaves.size, color=INK, rotation_mode="anchor", transform=_under_tree(axes),
+            family=fonts(), parse_math=False, **setting,
+        )  # fmt: skip
+        if labels.get(span):
+            places[span] = x, 0.3
+    for (i, j), children in children_of(n, spans).items():
+        x, y = places[i, j] = (places[children[0]][0] + places[children[-1]][0]) / 2, float(heights[i, j])
+        around = [span for span in colours if span[0] <= i and j <= span[1]]
+        colour = colours[min(around, key=lambda span: span[1] - span[0])] if around else _BRANCH
+        for child_x, child_y in map(places.__getitem__, children):
+            line = [x, child_x, child_x], [y, y, child_y]
+            axes.plot(*line, color=colour, linewidth=1.2 if around else 0.7, zorder=1 + bool(around), clip_on=False)
     for span, (x, y) in places.items():
-        if labels and labels.get(span):
-            plate = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-            axes.text(x, y, labels[span], ha="center", va="center", size=7, color=INK, bbox=plate, parse_math=False)
-        if colours and span in colours:
-            axes.plot(x, y, "o", color=colours[span], markersize=9 if y else 5, markeredgewidth=0)
-        if span in crossed:
-            axes.plot(x, y, "x", markeredgecolor=INK, markersize=4, markeredgewidth=1.1)
-    axes.set(xlim=(0, edges[-1]), ylim=(-0.8, max(y for _, y in places.values()) + 0.5))
+        if labels.get(span):
+            plate = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+            axes.text(
+                x, y, labels[span], ha="center", va="center_baseline", size=SMALLEST, bbox=plate, parse_math=False
+            )
+        elif span in crossed:
+            axes.plot(x, y, clip_on=False, **CROSS)
+        elif span in colours:
+            axes.plot(x, y, "o", color=colours[span], markersize=4.5, markeredgewidth=0, clip_on=False)
+    axes.set(xlim=(0, leaves.width), ylim=(-0.8, heights[0, n] + 0.5))
     axes.set_axis_off()
     return places
 
 
 def tree_width(tokens: Sequence[str]) -> float:
-    """The inches that a tree needs for its words."""
-    return max(3.5, 0.068 * sum(len(token) + 2 for token in tokens))
+    """The inches that a tree needs for its words to stand upright."""
+    return max(3.0, 1.1 * Leaves.of(tokens).width / 72)
 
 
 def draw_parse(
-    left: Axes, right: Axes, caption: Caption, parse: Parse, picture: Picture | Image.Image | None
+    left: Axes | None,
+    right: Axes,
+    caption: Caption,
+    parse: Parse,
+    picture: Picture | Image.Image | None,
+    *,
+    phrases: Sequence[Span] | None = None,
+    labels: dict[Span, str] | None = None,
+    width: float | None = None,
 ) -> dict[Span, tuple[float, float]]:
-    """The picture with its boxes, and the tree with each node in its box's colour. Returns the nodes' places.
+    """The picture with each phrase's labelled box, and the tree with those phrases shaded. Returns the nodes' places.
 
-    If the caption has references, mistakes are marked.
+    If the caption has references, mistakes are marked. `labels` and `width` are those of `draw_tree`.
     """
-    n, nodes = len(caption.tokens), dict(zip(parse.spans, parse.boxes or (), strict=False))
-    phrases = {phrase.span: phrase for phrase in caption.phrases}
-    nodes = {(i, j): box for (i, j), box in nodes.items() if j - i > 1 or n == 1 or (i, j) in phrases}
-    boxes: list[Box] = list(dict.fromkeys(nodes.values()))
-    colours = {span: _BOX_COLOURS[boxes.index(box) % len(_BOX_COLOURS)] for span, box in nodes.items()}
-    reference = reference_spans(caption)
-    crossed = [(i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)]
-    places = draw_tree(right, caption.tokens, parse.spans, colours=colours, crossed=crossed)
-    for span in nodes.keys() & phrases.keys():
-        if not hits(nodes[span], phrases[span]):
-            right.plot(*places[span], "s", markersize=13, fillstyle="none", markeredgecolor=WRONG, markeredgewidth=1.1)
-    if picture is None:
+    tokens, marks = caption.tokens, marks_of(caption, parse, phrases)
+    colours = {mark.span: mark.colour for mark in marks if mark.is_node and mark.span[1] - mark.span[0] > 1}
+    crossed = crossing(caption, parse)
+    places = draw_tree(right, tokens, parse.spans, labels=labels, colours=colours, crossed=crossed, width=width)
+    for line in list(right.lines) if not parse.spans else ():  # a system that only grounds has no tree
+        line.remove()
+    for mark in marks:
+        _shade(right, tokens, Leaves.of(tokens, width and 72 * width), mark)
+    if left is not None and picture is None:
         left.set_axis_off()
-    else:
-        draw_boxes(left, picture, boxes, colours=_BOX_COLOURS)
+    elif left is not None and picture is not None:
+        boxed = [(mark.box, mark) for mark in marks if mark.box is not None]
+        texts = [_name(tokens[slice(*mark.span)]) + (f" {WRONG_BOX}" if mark.missed else "") for _, mark in boxed]
+        references = [(mark.missed, tokens[mark.span[1] - 1], mark.colour) for mark in marks if mark.missed]
+        draw_boxes(left, picture, [box for box, _ in boxed], texts, [m.colour for _, m in boxed], references=references)
     return places
 
 
-def case_study(corpus: Corpus, cases: Sequence[tuple[Caption, Parse]]) -> Figure:
-    """Each caption's tree beside its picture. A node has the colour of its box; mistakes are marked."""
-    width = max(tree_width(caption.tokens) for caption, _ in cases)
-    figure, panels = plt.subplots(
-        len(cases), 2, figsize=(width + 2.4, 2.2 * len(cases) + 0.3), width_ratios=(2.4, width), squeeze=False
-    )
-    for (left, right), (caption, parse) in zip(panels, cases, strict=True):
-        draw_parse(left, right, caption, parse, corpus.pictures.get(caption.image or ""))
-    marks = {"linestyle": "", "fillstyle": "none", "markeredgewidth": 1.1}
-    key = [
-        Line2D([], [], marker="x", markeredgecolor=INK, label="crosses a reference constituent", **marks),  # type: ignore[arg-type]
-        Line2D([], [], marker="s", markeredgecolor=WRONG, markersize=8, label="phrase in the wrong box", **marks),  # type: ignore[arg-type]
-    ]
-    figure.legend(handles=key, loc="outside lower center", ncols=2, fontsize=8)
-    return figure
+def _name(words: Sequence[str]) -> str:
+    whole = " ".join(words)
+    return whole if len(words) < 3 or text_width(whole, SMALLEST) < 75 else f"{words[0]} … {words[-1]}"
+
+
+def _shade(axes: Axes, tokens: Sequence[str], leaves: Leaves, mark: Mark) -> None:
+    """A plate behind the phrase's words, with a broken edge if the tree does not have the phrase."""
+    (i, j), depth, shear, inset = mark.span, leaves.size + 3.5, 0.0, 0.4
+    start, end = leaves.edges[i] + inset, leaves.edges[j] - inset
+    if leaves.slant:
+        depth, shear = Leaves.reach(tokens[i:j], leaves.slant) - 1, 1 / tan(radians(leaves.slant))
+        start, end = start - 1.9 * shear, end - 1.9 * shear
+    else:  # to the words, not to their slots
+        start = max(start, (leaves.edges[i] + leaves.edges[i + 1] - text_width(tokens[i], leaves.size)) / 2 - 3)
+        end = min(end, (leaves.edges[j - 1] + leaves.edges[j] + text_width(tokens[j - 1], leaves.size)) / 2 + 3)
+    plate = FancyBboxPatch(
+        (start, -depth - 1.5), end - start, depth, "round,pad=0,rounding_size=2",
+        transform=Affine2D.from_values(1, 0, -shear, 1, 0, 0) + _under_tree(axes), clip_on=False, zorder=0,
+        facecolor=to_rgba(mark.colour, 0.24), edgecolor="none" if mark.is_node else "black",
+        linestyle=DASHED, linewidth=0.6,
+    )  # fmt: skip
+    axes.add_artist(plate)
+
+
+def _under_tree(axes: Axes) -> Transform:
+    """x as in the tree, and y in points from its leaves, however the axes are stretched."""
+    points = Affine2D().scale(1 / 72) + axes.figure.dpi_scale_trans + ScaledTranslation(0, 0, axes.transData)  # type: ignore[arg-type]
+    return blended_transform_factory(axes.transData, points)

@@ -1,0 +1,34 @@
+"""Text in LaTeX: users' words stay words, and only `Typeset` carries source."""
+
+from html.entities import name2codepoint
+from typing import Self
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_MATHS = {"±": r"\pm", "−": "-", "×": r"\times", "≥": r"\geq", "≤": r"\leq", "→": r"\to", "≈": r"\approx"}
+_MATHS |= {chr(name2codepoint[name]): "\\" + name for name in _GREEK.split()}
+_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "†": r"\dag{}"}
+_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "\n": " ", "\r": " "}
+_ESCAPES |= {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
+_ESCAPES |= {sign: f"${source}$" for sign, source in _MATHS.items()}
+
+
+class Typeset(str):
+    r"""Plain text that has its own LaTeX source, such as ``Typeset("Corpus F1", r"Corpus $F_1$")``."""
+
+    latex: str
+
+    def __new__(cls, text: str, latex: str = "") -> Self:
+        self = super().__new__(cls, text)
+        self.latex = latex
+        return self
+
+
+def escape(text: str) -> str:
+    """The source that prints `text`."""
+    if isinstance(text, Typeset):
+        return text.latex
+    source = "".join(_ESCAPES.get(character, character) for character in text)
+    return "{}" + source if source.startswith("*") else source  # after \\, a star would be its argument
