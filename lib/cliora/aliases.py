@@ -9,7 +9,11 @@ _APPLY = {"Explorer": "cliora.apply.explorer", "ParsedCaption": "cliora.apply.ap
 _HOMES = {
     "cliora": {"parse": "cliora.apply.applying"},
     "cliora.apply": _APPLY,
-    "cliora.corpus": {"write_objects": "cliora.synthetic", "write_scenes": "cliora.synthetic"},
+    "cliora.corpus": {
+        **dict.fromkeys(("write_objects", "write_scenes"), "cliora.synthetic"),
+        **dict.fromkeys(("PartObject", "read_partit"), "cliora.corpus.partit"),
+        "word_vectors": "cliora.corpus.vectors",
+    },
     "cliora.workbook": _APPLY,
 }
 

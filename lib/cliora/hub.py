@@ -1,20 +1,36 @@
 """Loading pretrained models from the Hugging Face hub, or from a folder."""
 
+from pathlib import Path
 from typing import Any
 
 from cliora.errors import InputError
 
+DETECTOR, TEXT_MODEL = "google/owlvit-base-patch32", "sentence-transformers/all-MiniLM-L6-v2"
+# Stored models depend on these weights, so a later upload under the same name must not replace them.
+REVISIONS = {
+    DETECTOR: "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    TEXT_MODEL: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
-def pretrained(kind: str, name: str) -> Any:
-    """``transformers.<kind>.from_pretrained(name)``, quietly, with a clear error if it cannot be had."""
+
+def pretrained(kind: str, name: str, option: str = "in place of the name") -> Any:
+    """``transformers.<kind>.from_pretrained(name)``, quietly, with a clear error if it cannot be had.
+
+    A model on the hub may be named ``owner/model@revision``. `option` tells the user how to give a folder.
+    """
     import transformers  # slow to import, and seldom needed
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
     try:
-        return getattr(transformers, kind).from_pretrained(name)
+        loaded = getattr(transformers, kind).from_pretrained(source, revision=revision or REVISIONS.get(name, "main"))
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot load the pretrained model {name!r}. Check the name and the connection to the model hub, "
-            f"or give a folder that holds the model. Cause: {str(error).splitlines()[0]}"
+            f"or give a folder that holds the model ({option}). Cause: {str(error).splitlines()[0]}"
         ) from error
+    # Without its files, transformers makes a tokenizer that reads every word as unknown.
+    if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_ids) + 2:
+        raise InputError(f"{name}: has no tokenizer; put the model's tokenizer.json beside its weights")
+    return loaded

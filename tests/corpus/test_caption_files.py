@@ -117,7 +117,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("a.json", '{"images": [\n{"id": 1', "line 2, column 9: truncated"),
         ("a.json", '{"images": [], "annotations": [{"image_id": 4}]}', r"annotations\[0\]: image_id 4 is not among"),
         ("a.jsonl", '{"caption": "a"}\n{"caption": 7}', "line 2: the caption must be text"),
-        ("a.txt", "a dog\n" + "dog " * 201, "line 2: the caption has 201 tokens"),
+        ("a.txt", "0 0.5 0.5\n1 0.2 0.7\n", "holds ids or numbers"),
         ("a.txt", "a dog\t1.jpg#0\n", "line 1: a table needs a header"),
         ("a.csv", "1.jpg,a dog\nimage,caption\n2.jpg,a cat\n", "line 1: a table needs a header"),
         ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected <image>#<number>"),

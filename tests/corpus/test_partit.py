@@ -59,8 +59,6 @@ def test_key_order_is_the_part_order_and_spans_become_half_open(bag, tmp_path):
         ("idx2cat.json", None, "no such file"),
         ("idx2cat.json", '{"0": ', "not JSON"),
         ("idx2cat.json", '{"../x": "handle"}', "each part's number"),
-        ("idx2cat.json", '{"99": "handle"}', "has no <k>occluded.png"),
-        ("utterance.txt", " . ", "has no words"),
         ("vis_spans.txt", "[[0, 1], [1, 2]]", "crosses another"),
         ("vis_spans.txt", "[[0, 1], [0, 3]]", "not an inclusive span"),
         ("vis_spans.txt", "[[0, 2], [0, 2]]", "not a binary tree"),
@@ -75,6 +73,21 @@ def test_a_malformed_object_is_named(name, content, cause, bag, tmp_path):
     with pytest.raises(InputError, match=cause) as error:
         read_partit(tmp_path, "bag")
     assert str(bag) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"idx2cat.json": '{"99": "handle"}'}, "0 part images"),
+        ({"utterance.txt": " . "}, "0 words"),
+        ({"vis_spans.txt": "[]", "lan_spans.txt": json.dumps([[0, 9]] * 6), "2occluded.png": ""}, "0 spans for 3"),
+    ],
+)
+def test_what_the_release_drops_is_dropped_whatever_else_is_wrong(changes, cause, bag, tmp_path):
+    for name, content in changes.items():
+        (bag / name).write_text(content)
+    (skipped,) = read_partit(tmp_path, "bag")[1]
+    assert str(bag) in skipped and cause in skipped
 
 
 def test_what_the_release_drops_is_listed(bag, tmp_path):

@@ -64,7 +64,7 @@ def test_tree_notations_agree(text, tmp_path):
         ("( a b )\nhello", "line 2: a tree must start"),
         ("( a b ) ( c d )", "line 1: expected one bracketed tree"),
         ("(" * 5000 + "a" + ")" * 5000, "line 1: .* over 400 brackets deep"),
-        ("( " + "a " * 201 + ")", "line 1: the caption has 201 tokens; the limit is 200"),
+        ("(S (NN (s)) (VB go))", "line 1: '\\(s\\)' holds no word"),
         ("", "holds no trees"),
     ],
     ids=range(7),

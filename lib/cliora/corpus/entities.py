@@ -6,18 +6,19 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
+from cliora.corpus.decoding import read_lines
 from cliora.corpus.pictures import Picture
-from cliora.corpus.text import check_length, normalise, read_lines
+from cliora.corpus.text import normalise
 from cliora.corpus.types import SPLITS, Caption, Phrase
 from cliora.errors import InputError
 from cliora.storage import require
 from cliora.structure import Box
 
 _IMAGE_FOLDERS = ("flickr30k-images", "flickr30k_images", "images")
-_PHRASE = re.compile(r"\[/EN#(\d+)\S*\s([^\[\]]*)\]")
+_PHRASE = re.compile(r"\[/EN#(\d+)(\S*)\s([^\[\]]*)\]")
 
 
-def read_entities(folder: Path) -> tuple[dict[str, list[Caption]], dict[str, Picture]]:
+def read_entities(folder: Path, encoding: str | None = None) -> tuple[dict[str, list[Caption]], dict[str, Picture]]:
     """Captions by split, and pictures by id. The image files are not opened, and need not exist."""
     images = next((folder / name for name in _IMAGE_FOLDERS if (folder / name).is_dir()), folder / "images")
     files = {path.stem: path for path in sorted(images.glob("*"))}
@@ -36,7 +37,7 @@ def read_entities(folder: Path) -> tuple[dict[str, list[Caption]], dict[str, Pic
                 raise InputError(f"{listing}, line {number}: image {image!r} has no captions at {sentences}")
             size, boxes = _read_boxes(folder / "Annotations" / f"{image}.xml")
             pictures[image] = Picture(files.get(image, images / f"{image}.jpg"), size)
-            lines = read_lines(sentences)
+            lines = read_lines(sentences, encoding)
             if not lines:
                 raise InputError(f"{sentences}: holds no captions")
             splits[split] += [_caption(line, image, boxes, f"{sentences}, line {at}") for at, line in lines]
@@ -47,19 +48,19 @@ def read_entities(folder: Path) -> tuple[dict[str, list[Caption]], dict[str, Pic
 
 def _caption(line: str, image: str, boxes: dict[str, list[Box]], place: str) -> Caption:
     tokens: list[str] = []
-    phrases = []
-    pieces = _PHRASE.split(line)  # text, then (chain, words, text) for each phrase
-    for index in range(0, len(pieces), 3):
+    phrases, types = [], []
+    pieces = _PHRASE.split(line)  # text, then (chain, types, words, text) for each phrase
+    for index in range(0, len(pieces), 4):
         if "[/EN#" in pieces[index]:
             raise InputError(f"{place}: a phrase is not of the form [/EN#<chain>/<type> words]")
         tokens += map(normalise, pieces[index].split())
         if index + 1 < len(pieces):
             chain, start = pieces[index + 1], len(tokens)
-            tokens += map(normalise, pieces[index + 2].split())
+            tokens += map(normalise, pieces[index + 3].split())
             if chain in boxes and len(tokens) > start:
                 phrases.append(Phrase((start, len(tokens)), tuple(boxes[chain])))
-    check_length(tuple(tokens), place)
-    return Caption(tuple(tokens), image, phrases=tuple(phrases), place=place)
+                types.append(tuple(filter(None, pieces[index + 2].split("/"))))
+    return Caption(tuple(tokens), image, phrases=tuple(phrases), place=place, phrase_types=tuple(types))
 
 
 def _read_boxes(path: Path) -> tuple[tuple[int, int], dict[str, list[Box]]]:

@@ -1,34 +1,36 @@
 """Captions in JSON: COCO, Karpathy's splits, a list or lines of objects, and the papers' lines of spans."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
 
-from cliora.corpus.records import Record, find_fields, make_record
-from cliora.corpus.text import check_length, normalise
+from cliora.corpus.decoding import TextFile
+from cliora.corpus.records import Record, find_fields, make_record, make_records
+from cliora.corpus.text import normalise
 from cliora.corpus.trees import checked_spans
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError
 
 
-def read_json_captions(path: Path, text: str) -> tuple[str, list[Record]]:
-    """The file's kind and its records."""
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+def read_json_captions(file: TextFile) -> tuple[str, Iterator[Record]]:
+    """The file's kind and its records. JSON Lines are read as they are asked for."""
+    path, head = file.path, list(islice(file.filled(), 2))
     try:
-        json.loads(lines[0][1])
+        first = json.loads(head[0][1])
     except (ValueError, RecursionError):  # one value over many lines
-        lines = [(1, text)]
-    values = [(f"{path}, line {number}", parse_json(line, path, number)) for number, line in lines]
-    first = values[0][1]
+        first, head = parse_json(file.text(), path), head[:1]
+    values: Iterable[tuple[str, Any]] = [(f"{path}, line {head[0][0]}", first)]
+    if len(head) > 1:
+        values = ((f"{path}, line {number}", parse_json(line, path, number)) for number, line in file.filled())
     if isinstance(first, list) and first and isinstance(first[0], str) and isinstance(first[-1], list):
-        return "sentences with spans", [_with_spans(place, value) for place, value in values]
-    if len(values) == 1 and isinstance(first, dict) and isinstance(first.get("images"), list):
-        coco = "annotations" in first
-        return ("COCO", list(_coco(path, first))) if coco else ("Karpathy", list(_karpathy(path, first)))
-    if len(values) == 1 and isinstance(first, list):
-        values = [(f"{path}, item {number}", value) for number, value in enumerate(first, start=1)]
-    return "JSON records", [record for place, value in values for record in _object(place, value)]
+        return "sentences with spans", starmap(_with_spans, values)
+    if len(head) == 1 and isinstance(first, dict) and isinstance(first.get("images"), list):
+        return ("COCO", _coco(path, first)) if "annotations" in first else ("Karpathy", _karpathy(path, first))
+    if len(head) == 1 and isinstance(first, list):
+        values = ((f"{path}, item {number}", value) for number, value in enumerate(first, start=1))
+    return "JSON records", chain.from_iterable(starmap(_object, values))
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -67,14 +69,12 @@ def _karpathy(path: Path, content: dict[str, Any]) -> Iterator[Record]:
             yield make_record(own, _field(own, sentence, "raw"), name, image.get("split"))
 
 
-def _object(place: str, entry: Any) -> Iterator[Record]:
+def _object(place: str, entry: Any) -> list[Record]:
     fields = find_fields(list(entry)) if isinstance(entry, dict) else {}
     if "caption" not in fields:
         raise InputError(f"{place}: expected an object with a 'caption' and, if there are images, an 'image'")
     cells = {field: list(entry.values())[index] for field, index in fields.items()}
-    captions = cells["caption"] if isinstance(cells["caption"], list) else [cells["caption"]]
-    for caption in captions or [None]:
-        yield make_record(place, "" if caption is None else caption, cells.get("image"), cells.get("split"))
+    return make_records(place, cells["caption"], cells.get("image"), cells.get("split"))
 
 
 def _with_spans(place: str, value: Any) -> Record:
@@ -82,7 +82,6 @@ def _with_spans(place: str, value: Any) -> Record:
     if not (isinstance(value, list) and len(value) > 1 and isinstance(value[0], str)):
         raise InputError(f"{place}: expected [sentence, spans, …]")
     tokens = tuple(map(normalise, value[0].split()))
-    check_length(tokens, place)
     spans = checked_spans(value[1], len(tokens), place, inclusive=True)
     labels = value[2] if len(value) > 2 else [""] * len(spans)
     if not isinstance(labels, list) or len(labels) != len(spans):

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cliora.corpus.decoding import read_text
 from cliora.corpus.json_captions import parse_json
 from cliora.corpus.pictures import Picture
-from cliora.corpus.text import read_text
 from cliora.corpus.trees import checked_spans
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError, unknown_name
@@ -84,27 +84,33 @@ def _read_object(folder: Path) -> PartObject:
     if not isinstance(classes, dict) or not all(k.isdecimal() and isinstance(c, str) for k, c in classes.items()):
         raise InputError(f"{listing}: expected an object that gives each part's number its class")
     files = {key: path for key in classes if (path := folder / f"{key}occluded.png").is_file()}
-    if not files:
-        raise InputError(f"{folder}: has no <k>occluded.png for any part in idx2cat.json")
-    for path in files.values():
-        Picture(path).check()
     sentence = re.sub(r"[,:;]", r" \g<0> ", read_text(folder / "utterance.txt").replace(".", "").replace("/", " "))
     words = tuple(re.sub(r"""['"]""", r" \g<0>", sentence).split())
-    if not words:
-        raise InputError(f"{folder / 'utterance.txt'}: has no words")
-    if len(words) > _MOST_WORDS or len(files) > _MOST_PARTS:
-        raise _Unusable(f"{folder}: {len(words)} words and {len(files)} parts; at most {_MOST_WORDS} and {_MOST_PARTS}")
-    return PartObject(
-        _with_tree(words, folder / "lan_spans.txt", "words"),
-        _with_tree(tuple(classes[key] for key in files), folder / "vis_spans.txt", "part images"),
-        tuple(map(Picture, files.values())),
-    )
+    # What the release drops is dropped first, whatever else is wrong with it.
+    if not (0 < len(words) <= _MOST_WORDS and 0 < len(files) <= _MOST_PARTS):
+        limits = f"expected 1 to {_MOST_WORDS} and 1 to {_MOST_PARTS}"
+        raise _Unusable(f"{folder}: {len(words)} words and {len(files)} part images; {limits}")
+    sides = [
+        (tokens, path, _pairs(path, len(tokens), what))
+        for tokens, path, what in (
+            (words, folder / "lan_spans.txt", "words"),
+            (tuple(classes[key] for key in files), folder / "vis_spans.txt", "part images"),
+        )
+    ]
+    pictures = tuple(map(Picture, files.values()))
+    for picture in pictures:
+        picture.check()
+    return PartObject(_with_tree(*sides[0]), _with_tree(*sides[1]), pictures)
 
 
-def _with_tree(tokens: tuple[str, ...], path: Path, what: str) -> Caption:
+def _pairs(path: Path, n: int, what: str) -> object:
     pairs = parse_json(read_text(path), path)
-    if isinstance(pairs, list) and len(pairs) != len(tokens) - 1:
-        raise _Unusable(f"{path}: {len(pairs)} spans for {len(tokens)} {what}; a binary tree has one fewer")
+    if isinstance(pairs, list) and len(pairs) != n - 1:
+        raise _Unusable(f"{path}: {len(pairs)} spans for {n} {what}; a binary tree has one fewer")
+    return pairs
+
+
+def _with_tree(tokens: tuple[str, ...], path: Path, pairs: object) -> Caption:
     spans = top_down(checked_spans(pairs, len(tokens), str(path), inclusive=True))
     if sum(j - i > 1 for i, j in spans) != len(tokens) - 1:
         raise InputError(f"{path}: a span is repeated or covers one item, so they are not a binary tree")

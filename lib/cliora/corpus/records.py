@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cliora.corpus.text import check_length, tokenise
+from cliora.corpus.text import UNSPACED, tokenise
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
 
 # The names that a column or a key may have, likeliest first.
 _NAMES = {
-    "caption": ("caption", "captions", "captiontext", "comment", "sentence", "sentences", "description", "text"),
+    "caption": ("caption", "captions", "captiontext", "comment", "sentence", "sentences", "description", "text", "raw"),
     "image": (
         *("filename", "imagename", "imagefile", "imagefilename", "imagepath", "image", "img", "file"),
         *("photo", "picture", "filepath", "path", "imageid", "imgid", "photoid"),
@@ -22,7 +22,7 @@ SPLIT_NAMES |= dict.fromkeys(("val", "dev", "valid", "validation"), "val")
 
 
 class Record(NamedTuple):
-    caption: Caption  # punctuation kept; it may have no words
+    caption: Caption  # punctuation kept; it may have no words, or too many
     split: str | None = None
 
 
@@ -31,6 +31,15 @@ def find_fields(names: Sequence[str]) -> dict[str, int]:
     plain = [re.sub(r"[\W_]", "", name).lower() for name in names]
     found = {field: [plain.index(name) for name in known if name in plain] for field, known in _NAMES.items()}
     return {field: indices[0] for field, indices in found.items() if indices}
+
+
+def make_records(place: str, texts: object, image: object = None, split: object = None) -> list[Record]:
+    """The records of a field that holds a caption, a list of captions, or one caption as a list of words."""
+    found: list = texts if isinstance(texts, list) else [texts]
+    if len(found) > 1 and all(isinstance(t, str) and len(t.split()) == 1 and not UNSPACED.search(t) for t in found):
+        found = [" ".join(found)]
+    # pandas writes an empty cell as NaN, which differs from itself.
+    return [make_record(place, "" if text is None or text != text else text, image, split) for text in found or [""]]
 
 
 def make_record(place: str, text: object, image: object = None, split: object = None) -> Record:
@@ -45,6 +54,4 @@ def make_record(place: str, text: object, image: object = None, split: object = 
     named = None if split is None else str(split).strip().lower()
     if named is not None and named not in SPLIT_NAMES:
         raise InputError(f"{place}: the split must be train, val or test, not {split!r}")
-    tokens = tokenise(text)
-    check_length(tokens, place)
-    return Record(Caption(tokens, name, place=place), named and SPLIT_NAMES[named])
+    return Record(Caption(tokenise(text), name, place=place), named and SPLIT_NAMES[named])

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,10 @@ SPLITS = ("train", "val", "test")
 class Constituent(NamedTuple):
     span: Span
     label: str  # empty in an unlabelled tree
+
+
+# A treebank has millions of constituents but few distinct ones, and sharing them saves most of its reading time.
+constituent = lru_cache(maxsize=1 << 16)(lambda start, end, label: Constituent((start, end), label))
 
 
 class Phrase(NamedTuple):
@@ -34,18 +39,20 @@ class Caption:
     tree: tuple[Constituent, ...] | None = None  # parents first; part-of-speech tags are not constituents
     phrases: tuple[Phrase, ...] = ()
     place: str = field(default="", compare=False, repr=False)  # its file and line, for messages
+    # Parallel to `phrases`, if the corpus gives types: ("people",), ("clothing", "other"), …
+    phrase_types: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
 
     def without_punctuation(self) -> Self:
         """The same caption without its punctuation tokens, its spans moved to match."""
         keep = [not is_punctuation(token) for token in self.tokens]
+        if all(keep):
+            return self
         at = list(accumulate(keep, initial=0))  # each position, once punctuation is gone
-        tree = self.tree and tuple(Constituent((at[i], at[j]), label) for (i, j), label in self.tree if at[i] < at[j])
-        return replace(
-            self,
-            tokens=tuple(token for token, kept in zip(self.tokens, keep, strict=True) if kept),
-            tree=tree,
-            phrases=tuple(Phrase((at[i], at[j]), boxes) for (i, j), boxes in self.phrases if at[i] < at[j]),
-        )
+        tree = self.tree and tuple(constituent(at[i], at[j], label) for (i, j), label in self.tree if at[i] < at[j])
+        left = [at[i] < at[j] for (i, j), _ in self.phrases]
+        phrases = tuple(Phrase((at[i], at[j]), boxes) for (i, j), boxes in compress(self.phrases, left))
+        types = tuple(compress(self.phrase_types, left))
+        return replace(self, tokens=tuple(compress(self.tokens, keep)), tree=tree, phrases=phrases, phrase_types=types)
 
 
 @dataclass(frozen=True)
@@ -58,27 +65,44 @@ class Corpus:
     pictures: dict[str, Picture] = field(default_factory=dict)
     layout: str = ""  # the kind of files that it was read from
     skipped: tuple[str, ...] = ()  # what the files hold that is not here, each with its place and the reason
+    warnings: tuple[str, ...] = ()  # what was read, but may not be what the user meant
 
     def summary(self) -> dict[str, Any]:
         """Counts of images, captions, boxed phrases and trees, in all and under ``splits``, and what is amiss."""
         everything = (caption for captions in self.splits.values() for caption in captions)
+        absent = {image for image, picture in self.pictures.items() if not picture.path.is_file()}
+        empty = {image for image, p in self.pictures.items() if image not in absent and not p.path.stat().st_size}
+        # A corpus with no image files at all has features instead, or is used for its text.
+        unusable = self._unusable(absent | empty) if len(absent) < len(self.pictures) else {}
         return _count(everything) | {
             "splits": {name: _count(split) for name, split in self.splits.items()},
             "layout": self.layout,
-            "image_files": sum(picture.path.is_file() for picture in self.pictures.values()),
-            "skipped": list(self.skipped),
+            "image_files": len(self.pictures) - len(absent),
+            "skipped": [*self.skipped, *self._captions_of(unusable)],
+            "warnings": list(self.warnings),
         }
 
     def without_missing_pictures(self) -> Self:
-        """The corpus less the captions whose image file is absent, which join `skipped`."""
-        missing = {image for image, picture in self.pictures.items() if not picture.path.is_file()}
-        gone = [caption for split in self.splits.values() for caption in split if caption.image in missing]
+        """The corpus less the captions whose image is absent, empty, truncated or too large, which join `skipped`."""
+        gone = self._unusable(self.pictures)
         return replace(
             self,
-            splits={name: [c for c in split if c.image not in missing] for name, split in self.splits.items()},
-            pictures={image: picture for image, picture in self.pictures.items() if image not in missing},
-            skipped=(*self.skipped, *(f"{c.place}: there is no image file {c.image!r}" for c in gone)),
+            splits={name: [c for c in split if c.image not in gone] for name, split in self.splits.items()},
+            pictures={image: picture for image, picture in self.pictures.items() if image not in gone},
+            skipped=(*self.skipped, *self._captions_of(gone)),
         )
+
+    def _unusable(self, images: Iterable[str]) -> dict[str, str]:
+        """What is wrong with each of `images` that cannot be used."""
+        return {
+            image: problem if self.pictures[image].path.is_file() else f"there is no image file {image!r}"
+            for image in images
+            if (problem := self.pictures[image].problem())
+        }
+
+    def _captions_of(self, problems: dict[str, str]) -> list[str]:
+        captions = (caption for split in self.splits.values() for caption in split)
+        return [f"{caption.place}: {problems[caption.image]}" for caption in captions if caption.image in problems]
 
 
 def _count(captions: Iterable[Caption]) -> dict[str, Any]:

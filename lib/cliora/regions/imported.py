@@ -1,4 +1,4 @@
-"""Importing the features that a corpus brings: MAF's HDF5, bottom-up-attention's TSV, or the papers' arrays."""
+"""Importing a corpus's own features: MAF's or BAN's HDF5, bottom-up-attention's or LXMERT's TSV, or arrays."""
 
 import base64
 from collections.abc import Callable, Iterator, Mapping
@@ -9,17 +9,18 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from cliora.corpus.decoding import read_text
 from cliora.corpus.folders import is_feature_table
 from cliora.corpus.json_captions import parse_json
 from cliora.corpus.papers import open_array
 from cliora.corpus.pictures import Picture, image_key
-from cliora.corpus.text import read_text
 from cliora.errors import InputError
 from cliora.pickles import read_pickled_dict
 from cliora.regions.store import Regions, RegionStore, write_store
 from cliora.storage import file_fingerprint, fingerprint
 
 _HDF5, _INDEX, _DETECTIONS = "_features_compress.hdf5", "_imgid2idx.pkl", "_detection_dict.json"
+_MAF, _BAN = ("features", "bboxes", "pos_bboxes"), ("image_features", "image_bb", "pos_boxes")
 Pictures = Mapping[str, Picture]
 Entries = Iterator[tuple[str, Regions]]
 
@@ -38,6 +39,7 @@ class Features:
 
     @property
     def one_vector_each(self) -> bool:
+        """Whether the features are the rows of the papers' arrays, which have no boxes."""
         return self.read is _read_vectors
 
     def write(self, pictures: Pictures, path: Path, count: int) -> RegionStore:
@@ -51,7 +53,9 @@ class Features:
                 folder = self.files[0].parent
                 raise InputError(f"{folder}: has no features for {len(missing)} image(s), such as {min(missing)}")
 
-        write_store(path, complete(), len(pictures), 1 if self.one_vector_each else count, self.name)
+        if self.one_vector_each:
+            count = min(count, max(len(np.atleast_2d(open_array(file, (2, 3))[0])) for file in self.files))
+        write_store(path, complete(), len(pictures), count, self.name)
         return RegionStore(path)
 
 
@@ -59,7 +63,11 @@ def find_features(folder: Path, pictures: Pictures) -> Features | None:
     """The features in `folder` or in a folder within it, if there are any."""
     for own in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
         if any(own.glob(f"*{_HDF5}")):
-            return Features([f for end in (_HDF5, _INDEX, _DETECTIONS) for f in sorted(own.glob(f"*{end}"))], _read_maf)
+            return Features(
+                [f for end in (_HDF5, _INDEX, _DETECTIONS) for f in sorted(own.glob(f"*{end}"))], _read_hdf5
+            )
+        if banks := [path for path in sorted(own.glob("*.hdf5")) if _index_of(path).is_file()]:
+            return Features([*banks, *map(_index_of, banks)], _read_hdf5)
         if tables := [path for path in sorted(own.glob("*.tsv*")) if path.is_file() and is_feature_table(path)]:
             return Features(tables, _read_tsv)
         if own.name == "det_feats" and (arrays := sorted(own.glob("*.npy"))):
@@ -72,30 +80,42 @@ def import_features(folder: str | Path, pictures: Pictures, path: str | Path, co
     """Copy the first `count` regions of each of `pictures`, from the features in `folder`, into a new store."""
     features = find_features(Path(folder), pictures) if Path(folder).is_dir() else None
     if features is None:
-        raise InputError(f"{folder}: has no features in MAF's layout, as a TSV file or as arrays")
+        raise InputError(f"{folder}: has no features in MAF's or BAN's layout, as a TSV file or as arrays")
     return features.write(pictures, Path(path), count)
 
 
 def _by_key(pictures: Pictures) -> dict[str, str]:
-    return {image_key(image): image for image in pictures}
+    keyed: dict[str, str] = {}
+    for image in pictures:
+        if (other := keyed.setdefault(image_key(image), image)) != image:
+            raise InputError(f"features are found by id, and the images {other!r} and {image!r} have the same one")
+    return keyed
 
 
-def _read_maf(files: list[Path], pictures: Pictures) -> Entries:
+def _index_of(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(_HDF5).removesuffix(".hdf5") + _INDEX)
+
+
+def _read_hdf5(files: list[Path], pictures: Pictures) -> Entries:
+    """All regions in one table, with each image's range of rows; or BAN's fixed number for each image."""
     wanted = _by_key(pictures)
-    for path in (path for path in files if path.name.endswith(_HDF5)):
-        index, detections = (path.with_name(path.name.replace(_HDF5, end)) for end in (_INDEX, _DETECTIONS))
+    for path in (path for path in files if path.suffix == ".hdf5"):
+        index = _index_of(path)
+        detections = index.with_name(index.name.replace(_INDEX, _DETECTIONS))
         rows = {str(key): row for key, row in read_pickled_dict(index).items() if image_key(str(key)) in wanted}
         labels = _read_labels(detections) if detections.is_file() else {}
+        names = _MAF if path.name.endswith(_HDF5) else _BAN
         try:
             with h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 27) as file:
-                features, boxes, ranges = file["features"], file["bboxes"][:], file["pos_bboxes"][:]
+                features, boxes = file[names[0]], file[names[1]][:]
+                ranges = file[names[2]][:] if features.ndim == 2 else np.arange(len(features))[:, None] + [0, 1]
                 for key, row in rows.items():
                     if row not in range(len(ranges)) or not 0 <= ranges[row, 0] < ranges[row, 1] <= len(features):
-                        raise InputError(f"{path}: image {key} (row {row!r} of pos_bboxes) has no regions")
-                    own = slice(*map(int, ranges[row]))
+                        raise InputError(f"{path}: image {key} (row {row!r} of {names[2]}) has no regions")
+                    own = slice(*map(int, ranges[row])) if features.ndim == 2 else row
                     yield wanted[image_key(key)], Regions(boxes[own], features[own], labels.get(key, ()))
         except (OSError, KeyError) as error:
-            raise InputError(f"{path}: truncated, or without features, bboxes and pos_bboxes ({error})") from error
+            raise InputError(f"{path}: truncated, or without {', '.join(names)} ({error})") from error
 
 
 def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
@@ -114,9 +134,9 @@ def _read_tsv(files: list[Path], pictures: Pictures) -> Entries:
                 if (key := image_key(fields[0].decode("utf-8-sig", errors="replace"))) not in wanted:
                     continue
                 try:
-                    _, _, _, count, *encoded = fields
+                    _, _, _, *_, count, first, second = fields  # LXMERT's have four more columns in between
                     # Python 3 ports of the extractor write b'…' around the text.
-                    decoded = (base64.b64decode(text.removeprefix(b"b'").rstrip(b"'")) for text in encoded)
+                    decoded = (base64.b64decode(text.removeprefix(b"b'").rstrip(b"'")) for text in (first, second))
                     boxes, features = (np.frombuffer(data, "<f4") for data in decoded)
                     regions = Regions(boxes.reshape(int(count), 4), features.reshape(int(count), -1))
                 except ValueError as error:
@@ -137,9 +157,10 @@ def _read_arrays(files: list[Path], pictures: Pictures) -> Entries:
 
 
 def _read_vectors(files: list[Path], pictures: Pictures) -> Entries:
-    """One global vector an image. It becomes the only region, whose box is empty."""
-    arrays = {path: open_array(path) for path in files}
+    """One global vector an image, which becomes its only region, or SCAN's 36. The boxes are empty."""
+    arrays = {path: open_array(path, (2, 3)) for path in files}
     for image, picture in pictures.items():
         if picture.vector:
             path, row = picture.vector
-            yield image, Regions(np.zeros((1, 4)), np.asarray(arrays[path][row : row + 1], np.float32))
+            features = np.atleast_2d(np.asarray(arrays[path][row], np.float32))
+            yield image, Regions(np.zeros((len(features), 4)), features)

@@ -4,6 +4,7 @@ The detector is asked for a fixed list of object names and never sees a caption.
 names, as the paper's Faster R-CNN was.
 """
 
+import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from cliora.boxes import suppress
-from cliora.hub import pretrained
+from cliora.errors import InputError
+from cliora.hub import DETECTOR, pretrained
 from cliora.regions.store import Regions
 from cliora.storage import fingerprint
 
-_MODEL = "google/owlvit-base-patch32"
+_DETECTOR_WEIGHTS = "c2a4f6c06f24723c"  # `_weights_fingerprint` of the pinned revision
 _SIDE = 384  # a quarter of the patches of the model's own 768; at 256, small things are missed
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
 
@@ -29,25 +32,49 @@ def object_names() -> list[str]:
     return [name.strip() for line in lines if not line.startswith("#") for name in line.split(",") if name]
 
 
+def _weights_fingerprint(folder: Path) -> str:
+    """Names the tensors and not their file, which differs when the same model is saved again."""
+    if not (files := sorted(folder.glob("*.safetensors"))):
+        raise InputError(f"{folder}: expected a folder that holds {DETECTOR}, with its model.safetensors")
+    digests = []
+    for path in files:
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = (tensor for tensor in map(file.get_tensor, file.keys()) if tensor.is_floating_point())
+                digests += [hashlib.sha256(tensor.float().numpy().tobytes()).hexdigest() for tensor in tensors]
+        except SafetensorError as error:
+            raise InputError(f"{path}: truncated, or not a safetensors file ({error})") from error
+    return fingerprint(sorted(digests))
+
+
 class OwlVitExtractor:
     """Ranks the detector's boxes by their best score over the object names. The model loads on first use.
 
     A region's 512 features are its class embedding, scaled to a mean square of one.
+
+    Args:
+        weights: a folder that holds the detector, in place of the hub. A copy of the default has the default's name.
     """
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, device: str = "cpu", weights: str | Path | None = None) -> None:
         self._device, self._names = device, object_names()
-        self.name = f"{_MODEL}@{_SIDE}/{fingerprint(self._names)[:8]}"
+        self._source = str(Path(weights).expanduser()) if weights else DETECTOR
+        found = _weights_fingerprint(Path(self._source)) if weights else _DETECTOR_WEIGHTS
+        model = DETECTOR if found == _DETECTOR_WEIGHTS else f"owlvit/{found}"
+        self.name = f"{model}@{_SIDE}/{fingerprint(self._names)[:8]}"
 
     @cached_property
     def _model(self) -> Any:
-        return pretrained("OwlViTForObjectDetection", _MODEL).to(self._device).eval()
+        return self._load("OwlViTForObjectDetection").to(self._device).eval()
+
+    def _load(self, kind: str) -> Any:
+        return pretrained(kind, self._source, option="--detector-weights, or the parameter detector_weights")
 
     @cached_property
     def _queries(self) -> Tensor:
         """[names, 512]."""
         prompts = [f"a photo of a {name}" for name in self._names]
-        text = pretrained("AutoTokenizer", _MODEL)(prompts, padding=True, return_tensors="pt").to(self._device)
+        text = self._load("AutoTokenizer")(prompts, padding=True, return_tensors="pt").to(self._device)
         encoder = self._model.owlvit
         return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
 
