@@ -4,9 +4,11 @@ Each command imports what it needs when it runs, so that ``bench`` works where o
 """
 
 import argparse
+import gc
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -30,33 +32,43 @@ def _run(args: argparse.Namespace) -> dict[str, Any]:
     return {"out": str(folder)}
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A corpus is millions of small objects and no cycles, which the collector would go through again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_collector()
 def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.corpus import load_corpus
 
-    corpus = load_corpus(args.path)
-    if corpus.skipped:
-        print(f"skipped {len(corpus.skipped)}; the first is {corpus.skipped[0]}", file=sys.stderr)
-    return corpus.summary()
+    summary = load_corpus(args.path, encoding=args.encoding).summary()
+    if skipped := summary["skipped"]:
+        print(f"skipped {len(skipped)}; the first is {skipped[0]}", file=sys.stderr)
+    return summary
 
 
+@_without_collector()
 def _score(args: argparse.Namespace) -> dict[str, Any]:
-    from cliora.evaluation.scoring import score_corpus, score_trees
+    from cliora.evaluation.scoring import ScoreRequest, score
 
-    predictions = args.pred or args.baseline
-    if args.split is None and not args.references.is_dir():
-        return score_trees(args.references, predictions, args.keep_punctuation, args.seed)
-    return score_corpus(
-        args.references, args.split, predictions, args.keep_punctuation, args.seed, args.annotation_pixels
-    )
+    return score(_request(ScoreRequest, args))
 
 
 def _parse(args: argparse.Namespace) -> None:
     from cliora.apply.parsing import ParseRequest, parse_captions
-    from cliora.evaluation.predictions import format_prediction
+    from cliora.evaluation.lines import format_prediction
 
-    request = ParseRequest(**{field.name: getattr(args, field.name) for field in fields(ParseRequest)})
-    for caption, parse in parse_captions(request):
-        print(format_prediction(caption, parse, args.format))
+    for part in parse_captions(_request(ParseRequest, args)):
+        print("\n".join(format_prediction(c, parse, args.format, problem) for c, parse, problem in part), flush=True)
+
+
+def _request(kind: Any, args: argparse.Namespace) -> Any:
+    return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
 def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
@@ -116,9 +128,19 @@ def _parser() -> argparse.ArgumentParser:
     parse.add_argument("--split", help="parse only this split of a corpus")
     parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
     parse.add_argument("--device", default="auto", metavar="DEV")
-    parse.add_argument("--detector-weights", type=Path, metavar="FILE", help="for a Faster R-CNN model")
+    parse.add_argument(
+        "--detector-weights", type=Path, metavar="PATH", help="a folder with OWL-ViT, or a file with a Faster R-CNN"
+    )
+    parse.add_argument(
+        "--embed-unknown", action="store_true", help="read unknown words through the model's word vectors"
+    )
     parse.add_argument("--vocabulary", type=Path, metavar="FILE", help="for a checkpoint of the release")
-    parse.add_argument("--word-vectors", type=Path, metavar="FILE", help="for a checkpoint of the release")
+    parse.add_argument(
+        "--word-vectors", metavar="SOURCE", help="for a checkpoint of the release, or for --embed-unknown"
+    )
+
+    for reader in (inspect, score, parse):
+        reader.add_argument("--encoding", metavar="NAME", help="of the text files, such as gbk or cp1251")
 
     notebooks = command("notebooks", _notebooks, "copy the notebooks into a folder, for editing")
     notebooks.add_argument("folder", type=Path, metavar="DIR")

@@ -38,6 +38,7 @@ def test_a_list_is_parsed_as_its_items_are_and_each_photograph_is_seen_once(mode
     assert [own.boxes for own in parse(captions[:3:2], first, model=model)] == [alone[0].boxes, alone[2].boxes]
     assert [own.boxes for own in parse("a a", [None, blank], model=model)] == [None, alone[6].boxes]
     assert parse([], model=model) == []
+    assert together[4].latex().startswith(r"\begin{forest}") and "zebra" in together[4].latex()
 
 
 def test_a_bad_item_of_a_list_costs_only_itself(model, scenes, tmp_path):

@@ -8,7 +8,11 @@ import pytest
 import torch
 from PIL import Image
 
+from cliora import parse
+from cliora.apply import parsing
+from cliora.cli import main
 from cliora.corpus import load_corpus
+from cliora.evaluation import protocol
 from cliora.models import Checkpoint, save_checkpoint
 from cliora.regions import BlobExtractor, extract_regions
 
@@ -77,3 +81,76 @@ def test_a_checkpoint_of_the_release_gives_the_releases_trees(fixtures, cliora, 
     assert "--vocabulary" in cliora(*command, fails=True)
     lines = cliora(*command, "--vocabulary", tmp_path / "dic.json", "--word-vectors", tmp_path / "vectors.pkl")
     assert [sorted(s for s in line["spans"] if s[1] - s[0] > 1) for line in lines] == data["tree_spans"].tolist()
+
+
+def test_a_folders_captions_come_in_input_order(model, cliora, tmp_path):
+    (tmp_path / "own").mkdir()
+    rows = "image,caption,split\n1.jpg,a,test\n2.jpg,b,train\n3.jpg,c,val\n4.jpg,d,train\n5.jpg,e,test\n"
+    (tmp_path / "own" / "captions.csv").write_text(rows)
+    assert [line["tokens"] for line in cliora("parse", tmp_path / "own", "--model", model)] == [[w] for w in "abcde"]
+
+
+def test_a_model_that_was_trained_with_punctuation_is_given_it(make_model, cliora, tmp_path):
+    save_checkpoint(Checkpoint(make_model(), WORDS, record={"protocol": protocol(True)}), tmp_path / "model")
+    (tmp_path / "captions.txt").write_text("A b, c.\n")
+    (line,) = cliora("parse", tmp_path / "captions.txt", "--model", tmp_path / "model")
+    assert line["tokens"] == [*"ab,c."] == list(parse("A b, c.", model=tmp_path / "model").tokens)
+
+
+@pytest.mark.parametrize("form", ["json", "release", "brackets"])
+def test_a_bad_caption_or_photograph_keeps_its_line_with_the_reason(form, model, cliora, scenes, tmp_path):
+    good = next((scenes / "images").iterdir())
+    (scenes / "empty.png").touch()
+    (scenes / "cut.png").write_bytes(good.read_bytes()[:100])
+    rows = [f"{good.name},{'a ' * 201}", f"{good.name},?!", "empty.png,a b", "cut.png,a b", ",a b", f"{good.name},a b"]
+    (tmp_path / "captions.csv").write_text("\n".join(["image,caption", *rows]))
+    command = "parse", tmp_path / "captions.csv", "--model", model, "--images", scenes, "--format", form
+    if form == "brackets":
+        assert cliora(*command, raw=True).splitlines() == ["(  )"] * 2 + ["( a b )"] * 4
+        return
+    *bad, last = cliora(*command)
+    for line, cause in zip(bad, ("limit is 200", "no words", "empty.png", "cut.png", "no image"), strict=True):
+        assert cause in line["error"] and "boxes" not in line
+    assert "error" not in last and (form == "release" or len(last["boxes"]) == 3)
+    assert [bool(line.get("spans") or line.get("tree")) for line in bad] == [False, False, True, True, True]
+
+
+def test_a_folder_without_any_of_the_photographs_is_an_error(model, cliora, tmp_path):
+    (tmp_path / "captions.csv").write_text("image,caption\nlost.jpg,a b\n")
+    error = cliora("parse", tmp_path / "captions.csv", "--model", model, "--images", tmp_path, fails=True)
+    assert "found none of the captions' images" in error and "line 2" in error
+
+
+def test_lines_come_before_the_file_is_read_and_a_photograph_is_seen_once(model, cliora, scenes, monkeypatch, capsys):
+    names = [path.name for path in sorted((scenes / "images").iterdir())[:3]]
+    (scenes / "own.csv").write_text("image,caption\n" + "".join(f"{names[k % 3]},a b c\n" for k in range(120)))
+    seen, call, early, read = [], BlobExtractor.__call__, [], parsing.read_in_order
+
+    def watched(*arguments, **options):
+        yield from read(*arguments, **options)
+        early.extend(map(json.loads, capsys.readouterr().out.splitlines()))
+
+    monkeypatch.setattr(BlobExtractor, "__call__", lambda self, xs, k: seen.append(len(xs)) or call(self, xs, k))
+    monkeypatch.setattr(parsing, "read_in_order", watched)
+    late = cliora("parse", scenes / "own.csv", "--model", model, "--images", scenes)
+    assert seen == [3] and len(early) > 60 and early + late == early[:3] * 40
+
+
+def test_unknown_words_are_counted_and_an_encoding_can_be_named(model, tmp_path, capsys):
+    (tmp_path / "captions.txt").write_text("a b\nсобака и собака\n", encoding="cp1251")
+    assert main(["parse", str(tmp_path / "captions.txt"), "--model", str(model), "--encoding", "cp1251"]) == 0
+    error = capsys.readouterr().err
+    assert "3, in 1 of 2 captions ('собака', 'и')" in error and "--embed-unknown" in error
+
+
+def test_inspect_and_score_import_nothing_slow(run_python, scenes):
+    done = run_python(
+        """
+        import sys
+        sys.modules.update(dict.fromkeys("torch scipy nltk matplotlib h5py numba IPython".split()))
+        from cliora.cli import main
+        sys.exit(main(["inspect", sys.argv[1]]) or main(["score", sys.argv[1], "--split", "val", "--baseline", "left"]))
+        """,
+        scenes,
+    )
+    assert done.returncode == 0 and "corpus_f1" in done.stdout, done.stderr[-2000:]

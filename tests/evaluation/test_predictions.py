@@ -206,3 +206,10 @@ def test_tallies_add_up_to_f1(scenes):
             *(tallies(*pair)[name] for pair in zip(captions, parses, strict=True)), strict=True
         )
         assert 100 * sum(numerators) / sum(denominators) == pytest.approx(score)
+
+
+def test_a_tree_too_long_to_chart_is_scored(cliora, tmp_path):
+    trees = write(tmp_path / "trees", ["(S " + "(NP (DT a) (NN dog)) " * 150 + ")"])
+    (scores,) = cliora("score", trees, "--baseline", "right")
+    assert scores["corpus_f1"] == pytest.approx(200 * 1 / (298 + 150))
+    assert cliora("score", trees, "--pred", trees)[0]["corpus_f1"] == 100

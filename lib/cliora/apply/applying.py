@@ -80,15 +80,15 @@ class ParsedCaption:
         return self.parse.boxes
 
     def figure(self) -> "Figure":
-        from matplotlib.figure import Figure  # slow to import, and parsing does not need it
+        from cliora.figures import parse_figure  # slow to import, and parsing does not need it
 
-        from cliora.figures.trees import draw_parse, tree_width
+        return parse_figure(self.caption, self.parse, self.picture)
 
-        widths = 0.01 if self.picture is None else 3, tree_width(self.tokens)
-        figure = Figure(figsize=(sum(widths), 3), layout="constrained")
-        left, right = figure.subplots(1, 2, width_ratios=widths)
-        draw_parse(left, right, self.caption, self.parse, self.picture)
-        return figure
+    def latex(self) -> str:
+        """The tree, for LaTeX's ``forest`` package."""
+        from cliora.figures import forest
+
+        return forest(self.tokens, self.spans)
 
     def __repr__(self) -> str:
         brackets = format_prediction(self.caption, self.parse, "brackets")

@@ -97,4 +97,4 @@ def extractor_of(
 @lru_cache(maxsize=1)
 def _owl_vit(device: str, folder: Path | None) -> Extractor:
     """One for all calls, since its detector is slow to load."""
-    return OwlVitExtractor(device)
+    return OwlVitExtractor(device, folder)

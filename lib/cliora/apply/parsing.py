@@ -1,25 +1,29 @@
-"""What ``cliora parse`` does: a trained model, applied to a user's captions and photographs."""
+"""What ``cliora parse`` does: a trained model, applied to a file of captions a part at a time."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 from cliora.apply.batches import grouped_examples
-from cliora.apply.loading import extractor_of, load_parser, reads_regions
-from cliora.boxes import rescale
-from cliora.corpus import Caption, Picture, Vocabulary, load_corpus
-from cliora.corpus.files import read_caption_file
-from cliora.corpus.pictures import find_pictures
-from cliora.errors import InputError, unknown_name
-from cliora.evaluation.predictions import stored_size
+from cliora.apply.loading import extractor_of, keeps_punctuation, load_parser, reads_regions
+from cliora.apply.photographs import Photographs
+from cliora.apply.unknown_words import with_words, word_source
+from cliora.corpus import Caption
+from cliora.corpus.load import Item, read_in_order
+from cliora.errors import InputError
 from cliora.models import Checkpoint
 from cliora.progress import log
-from cliora.regions import RegionStore, extract_regions, import_features
 from cliora.structure import Parse
-from cliora.training import Examples, predict
+from cliora.training import predict
 from cliora.training.distributed import pick_device
+
+# Parts double in size: the first line comes soon, and later parts have enough captions of each length for a batch.
+_FIRST_PART, _LARGEST_PART, _LARGEST_WITH_REGIONS = 32, 8192, 1024
+_WARNINGS = 20  # about single captions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,85 +31,104 @@ class ParseRequest:
     """The command's arguments."""
 
     captions: Path
+    encoding: str | None
     model: Path | None
     split: str | None
     images: Path | None
     regions: Path | None
     detector_weights: Path | None
     vocabulary: Path | None
-    word_vectors: Path | None
+    word_vectors: str | None
+    embed_unknown: bool
     device: str
 
 
-def parse_captions(request: ParseRequest) -> Iterator[tuple[Caption, Parse]]:
-    """Every caption with its parse, in input order. A caption without words has an empty one."""
-    device = pick_device(request.device)
-    captions, pictures = _read_captions(request)
-    checkpoint = load_parser(request.model, request.vocabulary, request.word_vectors)
-    model, vocabulary = checkpoint.model.to(device), Vocabulary(checkpoint.words)
-    seen, unseen = [], []
-    for index, caption in enumerate(captions):
-        if not caption.tokens:
-            log.warning("%s: the caption has no words, so its tree is empty", caption.place)
-        elif caption.image and (request.regions or (request.images and pictures[caption.image].path.is_file())):
-            seen.append(index)
-        else:
-            unseen.append(index)
-    if unseen and (request.images or request.regions):
-        problems = [f"{captions[i].place}: found no image {captions[i].image or 'name'!r}" for i in unseen]
-        if not seen:
-            raise InputError(f"{problems[0]}, nor any other, in {request.images or request.regions}")
-        for problem in problems:
-            log.warning("%s, so the caption has no boxes", problem)
-
-    def tokens(indices: list[int]) -> list[list[int]]:
-        return [vocabulary.encode(captions[index].tokens) for index in indices]
-
-    parses: dict[int, Parse] = {}
-    for keys, examples in grouped_examples(checkpoint, {index: captions[index] for index in unseen}, {}):
-        parses.update(zip(keys, predict(model, examples), strict=True))
-    if seen:
-        images = [captions[index].image or "" for index in seen]
-        with TemporaryDirectory() as scratch:
-            store = _regions(request, checkpoint, {image: pictures[image] for image in images}, Path(scratch))
-            parses.update(zip(seen, predict(model, Examples(tokens(seen), images, store)), strict=True))
-    for index, caption in enumerate(captions):
-        parse, picture = parses.get(index, Parse(())), pictures.get(caption.image or "")
-        if parse.boxes and picture and picture.size and (size := stored_size(picture)):
-            parse = parse.with_boxes(partial(rescale, size=picture.size, new_size=size))
-        yield caption, parse
-
-
-def _read_captions(request: ParseRequest) -> tuple[list[Caption], dict[str, Picture]]:
+def parse_captions(request: ParseRequest) -> Iterator[list[tuple[Caption, Parse, str | None]]]:
+    """Every caption in input order, in parts, each with its parse and why it lacks a tree or boxes, if it does."""
+    device, source = pick_device(request.device), request.images or request.regions
     if request.images and not request.images.is_dir():
         raise InputError(f"{request.images}: no such folder")
-    known: dict[str, Picture] = {}
-    if request.captions.is_dir() or request.split:
-        corpus = load_corpus(request.captions)
-        if request.split and request.split not in corpus.splits:
-            raise unknown_name("split", request.split, corpus.splits)
-        for entry in corpus.skipped:
-            log.warning("skipped %s", entry)
-        captions = [c for name, split in corpus.splits.items() if request.split in (None, name) for c in split]
-        known = corpus.pictures
-    else:
-        captions = [record.caption.without_punctuation() for record in read_caption_file(request.captions)[1]]
-    names = dict.fromkeys(caption.image for caption in captions if caption.image)
-    if request.images:
-        return captions, find_pictures(names, request.images)
-    return captions, {name: known.get(name, Picture(Path(name))) for name in names}
-
-
-def _regions(request: ParseRequest, checkpoint: Checkpoint, pictures: dict[str, Picture], scratch: Path) -> RegionStore:
-    count = checkpoint.record.get("region_count", 36)
-    if not reads_regions(checkpoint):
+    checkpoint = load_parser(request.model, request.vocabulary, request.word_vectors)
+    if source and not reads_regions(checkpoint):
         raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
-    if request.regions is None:
-        extractor = extractor_of(checkpoint, str(pick_device(request.device)), request.detector_weights)
-        return extract_regions(pictures, extractor, scratch / "regions.h5", count)
-    if request.regions.is_dir():
-        store = import_features(request.regions, pictures, scratch / "regions.h5", count)
-    else:
-        store = RegionStore(request.regions)
-    checkpoint.check_features(store.extractor, store.feature_dim)
-    return store
+    items: Iterable[Item] = read_in_order(
+        request.captions, split=request.split, keep_punctuation=keeps_punctuation(checkpoint), encoding=request.encoding
+    )
+    if request.embed_unknown:  # the source may be gigabytes, so it is read once, for all the words
+        items = list(items)
+        words = (word for item in items for word in item.caption.tokens)
+        checkpoint = with_words(checkpoint, words, request.word_vectors)
+    checkpoint.model.to(device)
+    report = _Report(checkpoint)
+    with TemporaryFile() if source else nullcontext() as spool:
+        photographs = Photographs(checkpoint, spool) if spool else None
+        if photographs and request.images:
+            photographs.extract(request.images, extractor_of(checkpoint, str(device), request.detector_weights))
+        elif photographs and request.regions and request.regions.is_dir():
+            photographs.import_features(request.regions, items := list(items))
+        elif photographs and request.regions:
+            photographs.open_store(request.regions)
+        for part in _parts(items, _LARGEST_WITH_REGIONS if source else _LARGEST_PART):
+            yield [report.note(*line) for line in _parse_part(part, checkpoint, photographs)]
+    if photographs and report.first_problem and not photographs.any_found:
+        raise InputError(f"found none of the captions' images in {source}; {report.first_problem}")
+    report.finish(request.embed_unknown)
+
+
+def _parts(items: Iterable[Item], largest: int) -> Iterator[list[Item]]:
+    items, size = iter(items), _FIRST_PART
+    while part := list(islice(items, size)):
+        yield part
+        size = min(2 * size, largest)
+
+
+def _parse_part(
+    items: list[Item], checkpoint: Checkpoint, photographs: Photographs | None
+) -> Iterator[tuple[Caption, Parse, str | None]]:
+    good = {index: item for index, item in enumerate(items) if not item.problem}
+    found = photographs.regions(good) if photographs else {}
+    regions = {index: own for index, own in found.items() if not isinstance(own, str)}
+    parses: dict[int, Parse] = {}
+    for keys, examples in grouped_examples(checkpoint, {index: item.caption for index, item in good.items()}, regions):
+        parses.update(zip(keys, predict(checkpoint.model, examples), strict=True))
+    for index, item in enumerate(items):
+        parse, own = parses.get(index, Parse(())), found.get(index)
+        if photographs and index in regions:
+            parse = photographs.in_stored_pixels(item, parse)
+        yield item.caption, parse, own if isinstance(own, str) else item.problem
+
+
+class _Report:
+    """Warns of the first bad captions at once, and of the others and the unknown words at the end."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._words = checkpoint, set(checkpoint.words)
+        self._unknown: Counter[str] = Counter()
+        self._captions = self._problems = self._with_unknown = 0
+        self.first_problem: str | None = None
+
+    def note(self, caption: Caption, parse: Parse, problem: str | None) -> tuple[Caption, Parse, str | None]:
+        self._captions += 1
+        if problem:
+            self._problems += 1
+            self.first_problem = self.first_problem or f"{caption.place}: {problem}"
+            if self._problems <= _WARNINGS:
+                log.warning("%s: %s; its line has no %s", caption.place, problem, "boxes" if parse.spans else "tree")
+        if parse.spans and (unknown := [token for token in caption.tokens if token not in self._words]):
+            self._with_unknown += 1
+            self._unknown.update(unknown)
+        return caption, parse, problem
+
+    def finish(self, embedded: bool) -> None:
+        if self._problems > _WARNINGS:
+            log.warning("%d of %d lines have no tree or no boxes", self._problems, self._captions)
+        if self._unknown:
+            can_embed = word_source(self._checkpoint) and not embedded
+            log.warning(
+                "unknown words, read as <unk>: %d, in %d of %d captions (%s)%s",
+                self._unknown.total(),
+                self._with_unknown,
+                self._captions,
+                ", ".join(f"{word!r:.30}" for word, _ in self._unknown.most_common(5)),
+                ". --embed-unknown reads them through the model's pretrained word vectors" if can_embed else "",
+            )

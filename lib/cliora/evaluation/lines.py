@@ -104,9 +104,9 @@ def _brackets(node: Any) -> str:
     return node if isinstance(node, str) else f"( {_brackets(node[0])} {_brackets(node[1])} )"
 
 
-def read_prediction_lines(path: Path, keep_punctuation: bool) -> list[Line]:
+def read_prediction_lines(path: Path, keep_punctuation: bool, encoding: str | None) -> list[Line]:
     """Bracketed trees, or JSON lines: ours, DIORA's or the CLIORA release's."""
-    texts = read_lines(path)
+    texts = read_lines(path, encoding)
     if not texts:
         raise InputError(f"{path}: holds no predictions")
     if texts[0][1].startswith("["):
@@ -114,7 +114,7 @@ def read_prediction_lines(path: Path, keep_punctuation: bool) -> list[Line]:
     if texts[0][1].startswith("{"):
         lines = [_from_json(text, f"{path}, line {number}") for number, text in texts]
     else:
-        lines = [Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in numbered_trees(path)]
+        lines = [Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in numbered_trees(path, encoding)]
     return lines if keep_punctuation else [line.without_punctuation() for line in lines]
 
 

@@ -25,10 +25,13 @@ def read_predictions(path: Path, captions: Sequence[Caption], keep_punctuation: 
     return list(map(_tree, captions, predicted_lines(path, captions, keep_punctuation)))
 
 
-def predicted_lines(path: Path, captions: Sequence[Caption], keep_punctuation: bool) -> list[Line]:
+def predicted_lines(
+    path: Path, captions: Sequence[Caption], keep_punctuation: bool, encoding: str | None = None
+) -> list[Line]:
     """The line of each of `captions`. That of a failed or omitted one has no spans."""
     lines = [
-        line._replace(image=None) if line.image else line for line in read_prediction_lines(path, keep_punctuation)
+        line._replace(image=None) if line.image else line
+        for line in read_prediction_lines(path, keep_punctuation, encoding)
     ]
     if not _has_trees(lines):
         raise InputError(f"{path}: has boxes for phrases and no trees; score it against a corpus, with --split")
@@ -50,6 +53,7 @@ def read_corpus_predictions(
     *,
     keep_punctuation: bool = False,
     annotation_pixels: bool = False,
+    encoding: str | None = None,
 ) -> dict[str, list[Parse]]:
     """The parses of `split`, or else of each of val and test that the file covers, with boxes in the corpus's frame.
 
@@ -62,7 +66,7 @@ def read_corpus_predictions(
     wanted: list[str] = [split] if split else [name for name in ("val", "test") if name in corpus.splits]
     if not wanted:
         raise InputError(f"{corpus.name}: has no val or test split, so name the split to score")
-    lines = _with_image_ids(read_prediction_lines(path, keep_punctuation), corpus)
+    lines = _with_image_ids(read_prediction_lines(path, keep_punctuation, encoding), corpus)
     trees = _has_trees(lines)
     found = _match_splits(lines, corpus, wanted)
     missing = {name: _missing(lines, corpus.splits[name], found[name], trees) for name in wanted}
@@ -85,11 +89,11 @@ def read_corpus_predictions(
 
 
 def stored_size(picture: Picture) -> tuple[int, int] | None:
-    """The upright size of the file, if there is one and the picture's boxes have a frame of their own."""
-    if picture.size is None or not picture.path.is_file():
+    """The upright size of the photograph, or None if it is absent or unreadable."""
+    try:
+        return picture.stored_size()
+    except InputError:
         return None
-    with picture._opened() as file:
-        return file.size[::-1] if file.getexif().get(0x0112) in (5, 6, 7, 8) else file.size
 
 
 def _with_image_ids(lines: list[Line], corpus: Corpus) -> list[Line]:
@@ -205,9 +209,7 @@ def _incomplete(
 
 def _warn_of_failures(path: Path, captions: Sequence[Caption], found: list[Line]) -> None:
     if failed := [c for c, line in zip(captions, found, strict=True) if len(c.tokens) > 2 and not line.tokens]:
-        log.warning(
-            "%s: %d parses failed, and predict no spans; the first is of %s", path, len(failed), failed[0].place
-        )
+        log.warning("%s: failed parses predict no spans: %d, the first for %s", path, len(failed), failed[0].place)
 
 
 def _tree(caption: Caption, line: Line) -> Parse:
@@ -247,5 +249,9 @@ def _parses(
             len(beyond),
         )
     if absent := list(sizes.values()).count(None):
-        log.warning("%s: %d photographs are absent, so their boxes are read in the annotation's pixels", path, absent)
+        log.warning(
+            "%s: %d photographs are absent or unreadable, so their boxes are read in the annotation's pixels",
+            path,
+            absent,
+        )
     return parses
