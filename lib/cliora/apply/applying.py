@@ -1,7 +1,7 @@
 """A trained model applied, from Python, to captions and their photographs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -79,10 +79,11 @@ class ParsedCaption:
         """Parallel to `spans`."""
         return self.parse.boxes
 
-    def figure(self) -> "Figure":
+    def figure(self, phrases: Sequence[Span] | None = None) -> "Figure":
+        """The tree and the picture, with the boxes of `phrases`: by default, the nodes that seem to name something."""
         from cliora.figures import parse_figure  # slow to import, and parsing does not need it
 
-        return parse_figure(self.caption, self.parse, self.picture)
+        return parse_figure(self.caption, self.parse, self.picture, phrases=phrases)
 
     def latex(self) -> str:
         """The tree, for LaTeX's ``forest`` package."""

@@ -1,5 +1,6 @@
 """Scores for parses, from 0 to 100, and the results file. Nothing here knows of models."""
 
+from cliora.evaluation.analysis import outcomes
 from cliora.evaluation.baselines import ceilings, largest_box, trivial_parses
 from cliora.evaluation.bootstrap import paired_gain
 from cliora.evaluation.metrics import evaluate, protocol
@@ -9,6 +10,7 @@ __all__ = [
     "ceilings",
     "evaluate",
     "largest_box",
+    "outcomes",
     "paired_gain",
     "protocol",
     "read_results",

@@ -28,6 +28,7 @@ from cliora.structure import Parse, Span, top_down
 _MARGIN, _GUTTER, _TITLE, _KEY_LINE = 2, 9, 13, 11
 _PICTURE_BESIDE, _PICTURE_ABOVE = (132, 112), (200, 120)  # the most that a picture takes, across and down
 _LEAST_PER_WORD = 8
+_TALLEST = 8.3  # inches: a page, less a caption
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,8 @@ def _draw(
             top += _GUTTER
     total = top - _GUTTER + (_KEY_LINE * -(-len(key) // key_columns) + 6 if key else 0)
     figure.set_size_inches(width / 72, total / 72)
+    if total > 72 * _TALLEST:
+        log.warning("the case study is %.1f in tall, more than a page holds; draw fewer cases at a time", total / 72)
 
     def axes_at(x: float, y: float, across: float, down: float) -> Any:
         return figure.add_axes((x / width, 1 - (y + down) / total, across / width, down / total))

@@ -1,7 +1,10 @@
 """Text in LaTeX: users' words stay words, and only `Typeset` carries source."""
 
+import re
 from html.entities import name2codepoint
 from typing import Self
+
+from cliora.figures.style import TIMES, text_width
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -32,3 +35,18 @@ def escape(text: str) -> str:
         return text.latex
     source = "".join(_ESCAPES.get(character, character) for character in text)
     return "{}" + source if source.startswith("*") else source  # after \\, a star would be its argument
+
+
+def label_of(name: str) -> str:
+    r"""A name that ``\label`` takes."""
+    return re.sub(r"[^A-Za-z0-9_:.-]+", "-", name)
+
+
+def printed_width(text: str, size: float, lines: int = 1) -> float:
+    """An upper estimate of the points that `text` takes in Times, on one line or broken in two."""
+    if isinstance(text, Typeset):
+        text = re.sub(r"[{}$_^]", "", re.sub(r"\\[a-zA-Z]+", "m", text.latex))
+    words = text.split(" ")
+    cuts = range(len(words)) if lines > 1 else [0]
+    halves = ((" ".join(words[:cut]), " ".join(words[cut:])) for cut in cuts)
+    return 1.03 * min(max(text_width(half, size, TIMES) for half in pair) for pair in halves) + 1

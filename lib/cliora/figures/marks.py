@@ -8,6 +8,7 @@ from statistics import median
 from cliora.boxes import merge
 from cliora.corpus import Caption
 from cliora.errors import InputError
+from cliora.evaluation.analysis import crosses
 from cliora.evaluation.metrics import hits, reference_spans
 from cliora.figures.style import PALETTE
 from cliora.structure import Box, Parse, Span
@@ -75,4 +76,4 @@ def marks_of(caption: Caption, parse: Parse, phrases: Sequence[Span] | None = No
 def crossing(caption: Caption, parse: Parse) -> list[Span]:
     """The nodes that cross a reference constituent."""
     reference = reference_spans(caption)
-    return [(i, j) for i, j in parse.spans if any(i < a < j < b or a < i < b < j for a, b in reference)]
+    return [span for span in parse.spans if crosses(span, reference)]

@@ -26,12 +26,13 @@ def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Mapping[Span, s
 
     leaves = ((token, names.get((i, i + 1), "")) for i, token in enumerate(tokens))
     needed = sum(max(text_width(text, SMALL, TIMES) for text in leaf) + 6 for leaf in leaves)
-    turned = ", rotate=-90, anchor=west, child anchor=west" if needed > 72 * page().text else ""
+    turned = ", rotate=-90, anchor=west, child anchor=west, inner ysep=0" if needed > 72 * page().text else ""
+    gap = min(max(72 * page().text / len(tokens) - 8.5, 0), 4) if turned else 3
     options = [
-        r"for tree={font=\footnotesize, inner sep=1pt, s sep=3pt, l sep=7pt, l=0,",
+        rf"for tree={{font=\fontsize{{8}}{{9}}\selectfont, inner sep=1pt, s sep={gap:.1f}pt, l sep=7pt, l=0,",
         "  parent anchor=south, child anchor=north, edge={line cap=rect},",
         r"  edge path'={(!u.parent anchor) -- ++(0,-3pt) -| (.child anchor)}},",
-        rf"where n children=0{{tier=word, text height=1.6ex, text depth=0.4ex{turned}}}{{}},",
+        rf"where n children=0{{tier=word, text height=6pt, text depth=1.5pt{turned}}}{{}},",
         "delay={where content={}{shape=coordinate}{}}",
     ]
     return "\n".join([r"\begin{forest}", *options, node((0, len(tokens)), ""), r"\end{forest}", ""])

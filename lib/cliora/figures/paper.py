@@ -1,0 +1,64 @@
+"""``paper.tex``: a folder's tables and figures as floats, on the page that they were sized for."""
+
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from cliora.errors import InputError
+from cliora.figures.latex import escape, label_of
+from cliora.figures.style import page, save_figure
+from cliora.figures.table import Table
+from cliora.storage import write_text
+
+
+class Paper:
+    """Saves tables and figures in `folder`, and writes the document that includes them all."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._floats: dict[str, str] = {}
+
+    def add(self, name: str, item: Table | Figure, caption: str | None = None) -> None:
+        """Save a table or a figure under `name`. A figure's caption defaults to the one that it was drawn with."""
+        if isinstance(item, Table):
+            item.save(self.folder, _checked(name))
+            self._floats[name] = rf"\input{{{name}.tex}}"
+        else:
+            save_figure(item, self.folder, _checked(name))
+            wide = item.get_figwidth() > page().column + 0.01
+            self._float(name, rf"\includegraphics{{{name}.pdf}}", caption or str(item.get_label()), wide)
+
+    def add_tree(self, name: str, caption: str) -> None:
+        """Include the forest tree that `save_tree` wrote under `name`."""
+        self._float(name, rf"\input{{{_checked(name)}.tex}}", caption, wide=True)
+
+    def write(self) -> Path:
+        """Write ``paper.tex``. Nothing in it is scaled, so type prints at the size that it was drawn at."""
+        text, gap = page().text, page().text - 2 * page().column
+        columns = f",twocolumn,columnsep={gap:.4f}in" if gap > 0 else ""
+        lines = [
+            "% Compile with pdflatex, in this folder. To use a float, copy its lines and its file.",
+            r"\documentclass[10pt]{article}",
+            rf"\usepackage[paperwidth={max(8.5, text + 1.5):.2f}in,paperheight=11in,textwidth={text:.4f}in,"
+            rf"textheight=9in,centering{columns}]{{geometry}}",
+            r"\usepackage[T1]{fontenc}",
+            r"\usepackage{times,booktabs,graphicx,forest}",
+            r"\extrafloats{200}\sloppy",
+            r"\begin{document}",
+            *self._floats.values(),
+            r"\mbox{}\end{document}",
+        ]
+        write_text(path := self.folder / "paper.tex", "\n".join(lines) + "\n")
+        return path
+
+    def _float(self, name: str, body: str, caption: str, wide: bool) -> None:
+        kind = "figure*" if wide and page().text > page().column else "figure"
+        ending = rf"\caption{{{escape(caption)}}}\label{{fig:{label_of(name)}}}"
+        self._floats[name] = "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", body, ending, rf"\end{{{kind}}}"])
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) or name == "paper":
+        raise InputError(f"{name!r} cannot name a file of paper.tex: use letters, digits, _ and -, and not 'paper'")
+    return name

@@ -1,0 +1,40 @@
+"""paper.tex, through a real LaTeX."""
+
+import pytest
+
+from cliora import figures
+from cliora.errors import InputError
+from cliora.evaluation import outcomes, trivial_parses
+from cliora.figures import Paper, Table
+
+AWKWARD = r"50% & $5_{x} #1 ~^ \input{x} <γ>"
+
+
+@pytest.mark.parametrize("venue", ["acl", "4in"])
+def test_users_tables_trees_and_cases_fit_the_page(venue, tmp_path, case, long_caption, compile_paper):
+    figures.use_style(venue)
+    (corpus, caption, parse), paper = case, Paper(tmp_path)
+    (long_parse,) = trivial_parses([long_caption], "right")
+    for columns in range(1, 14, 2):
+        header = "System", *(f"Measure number {k}" for k in range(columns))
+        rows = [(label, *["100.0 ± 10.0"] * columns) for label in ("[a]", "*b", AWKWARD, "a long name " * columns)]
+        table = Table(AWKWARD, header, tuple(rows), groups=((1, AWKWARD),), spanners=(("All", 1, columns),))
+        paper.add(f"table_{columns}", table)
+    paper.add("case", figures.case_study(corpus, [(caption, {"A": parse})], reference=True))
+    paper.add("long_case", figures.case_study(corpus, [(long_caption, long_parse)]))
+    paper.add("grounding", figures.plot_grounding({"CLIORA": outcomes(corpus, "val", [parse])}), AWKWARD)
+    figures.save_tree(AWKWARD.split()[:4], [(0, 2)], tmp_path, "awkward", {(0, 2): "[N,P=]"})
+    paper.add_tree("awkward", "A tree")
+    figures.save_tree(long_caption.tokens, long_parse.spans, tmp_path, "long")
+    paper.add_tree("long", "Thirty words")
+    text = compile_paper(paper.write())
+    assert r"50% & $5_{x} #1 ~^ \input{x} <γ>" in text and "[N,P=]" in text and "Table 7" in text
+
+
+def test_an_overfull_box_is_noticed(tmp_path, case, compile_paper):
+    paper = Paper(tmp_path)
+    paper.add("wide", figures.case_study(case[0], [case[1:]] * 2, width=9, reference=True))
+    with pytest.raises(AssertionError, match="Overfull"):
+        compile_paper(paper.write())
+    with pytest.raises(InputError, match="cannot name a file"):
+        paper.add("a}b", Table("", ("",), ()))
