@@ -139,7 +139,7 @@ class Progress:
         estimate = self._estimate()
         return {
             "text/plain": f"{self.name}: {'; '.join([*self._reports[-1:], estimate])}",
-            "text/html": '<div style="display:flex;gap:1.5em;flex-wrap:wrap"><div style="width:36em">'
+            "text/html": '<div style="display:flex;gap:0 1.5em;flex-wrap:wrap;margin:6px"><div style="width:42em">'
             f"<b>{html.escape(self.name)}</b> {estimate}<br>"
             f'<progress value="{self.done}" max="{self.total}" style="width:100%;accent-color:#0072b2"></progress>'
             f"<div>{latest}</div></div>{self._curve.svg()}</div>",

@@ -1,17 +1,40 @@
-"""The explorer's controls."""
+"""The explorer's controls, from Python. test_explorer_browser.py has what needs a browser."""
 
+import io
 from datetime import datetime
 
 import pytest
+from PIL import Image
 
+from cliora import InputError, Parse
+from cliora.apply import ParsedCaption
 from cliora.apply.explorer import mistakes
+from cliora.apply.explorer_widgets import describe
+from cliora.corpus import Caption
+from cliora.corpus.types import Constituent, Phrase
 from cliora.workbook import Explorer, Settings, Study
 
 
-def test_the_explorers_controls(tmp_path):
-    study = Study(Settings(preset="quick", out=tmp_path, train_captions=60, dim=8))
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    study = Study(Settings(preset="quick", out=tmp_path_factory.mktemp("explorer"), train_captions=60, dim=8))
     study.train("cliora")
-    explorer, captions, parses = Explorer(study), study.corpus.splits["val"], study.parses("cliora")
+    return study
+
+
+@pytest.fixture
+def explorer(study, monkeypatch):
+    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda name: None)  # no detector to load
+    return Explorer(study)
+
+
+def file(name, content):
+    about = {"name": name, "type": "image/png", "size": len(content), "last_modified": datetime(2020, 1, 1)}
+    return (about | {"content": memoryview(content)},)
+
+
+def test_the_explorers_controls(explorer, study):
+    captions, parses = study.corpus.splits["val"], study.parses("cliora")
     assert (explorer.first.value, explorer.second.value) == ("cliora", "diora")
 
     explorer.failure.index = 1
@@ -28,12 +51,74 @@ def test_the_explorers_controls(tmp_path):
     assert explorer.view.value != before and sum(explorer.parsed[0].attention[0, 1]) == pytest.approx(1)
 
     before = explorer.view.value
-    file = {
-        "name": "<i>.png",
-        "type": "image/png",
-        "size": 2,
-        "content": memoryview(b"no"),
-        "last_modified": datetime.now(),
-    }
-    explorer.upload.value = (file,)
+    explorer.upload.value = file("<i>.png", b"no")
     assert "&lt;i&gt;.png: cannot be read" in explorer.message.value and explorer.view.value == before
+    assert Image.open(io.BytesIO(before)).format == "PNG"
+
+
+def test_an_error_stays_and_the_old_parse_keeps_its_own_title(explorer):
+    explorer.first.value = "shipped"
+    explorer.caption.value = ""
+    explorer.first.value = "diora"
+    explorer.node.index = 0
+    assert "has no words" in explorer.message.value and explorer._live.stale
+    assert explorer._live.rows[0]["title"] == "Shipped model"
+    assert "Shipped model" in [axes.get_title() for axes in explorer.figure().axes]
+    explorer.caption.value = "a star"
+    assert not explorer.message.value and not explorer._live.stale and explorer._live.rows[0]["title"] == "DIORA"
+
+
+def test_a_fault_in_a_users_parser_is_shown_and_raised(explorer, monkeypatch):
+    monkeypatch.setattr("cliora.apply.explorer.apply", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        explorer.caption.value = "a star"
+    assert "ZeroDivisionError: division by zero" in explorer.message.value
+
+
+def test_the_same_photograph_can_be_given_again(explorer):
+    Image.new("RGB", (30, 20)).save(png := io.BytesIO(), "png")
+    for example in (1, 2):
+        explorer.upload.value = file("a.png", png.getvalue())
+        assert explorer.parsed[0].picture.size == (30, 20) and explorer.first.value == "shipped"
+        explorer.example.value = example
+        assert explorer.parsed[0].picture.size != (30, 20)
+
+
+def test_repeated_words_are_told_apart_and_any_span_can_be_selected(explorer):
+    explorer.caption.value = "the star near the cross"
+    labels = [label for label, _ in explorer.node.options]
+    assert len(set(labels)) == len(labels) and {"the (word 1)", "the (word 4)", "star"} <= set(labels)
+    off_tree = next(span for span in ((0, 2), (1, 3)) if span not in explorer.parsed[0].spans)
+    explorer._live.selected = list(off_tree)
+    assert explorer.node.value == off_tree
+    explorer.node.value = (3, 4)
+    explorer.second.value = "shipped"
+    assert explorer._live.selected == [3, 4] and len(explorer.node.options) == 9
+
+
+def test_every_counted_mistake_is_drawn(explorer):
+    for label, index in explorer.failure.options[1:]:
+        explorer.failure.value = index
+        assert len(explorer._live.rows[0]["mistakes"]) == int(label.split()[0]) > 0
+
+
+def test_a_wrong_box_off_the_tree_and_a_box_that_an_unknown_word_chose():
+    left, right = (0, 0, 10, 10), (20, 0, 30, 10)
+    caption = Caption(("a", "dog", "zorbs"), tree=(Constituent((0, 2), "NP"),), phrases=(Phrase((0, 2), (left,)),))
+    spans = (0, 3), (0, 1), (1, 3), (1, 2), (2, 3)
+    attention = dict(zip(spans, ([0.4, 0.6], [0.3, 0.7], [0.1, 0.9], [0.4, 0.6], [0.1, 0.9]), strict=True))
+    parsed = ParsedCaption(caption, Parse(spans, (right,) * 5, (right,) * 3, (1, 2, 3)), attention=attention)
+    row = describe("mine", parsed, [2], None)
+    drawn = [(each["span"], each["box"], each["reference"], each["lane"]) for each in row["mistakes"]]
+    assert drawn == [((0, 2), None, None, 0), ((0, 2), right, left, 1)]
+    assert row["summary"] == "1 missed constituent · 1 wrong box · does not know “zorbs”"
+    assert [node["span"] for node in row["nodes"] if node["guess"]] == [(1, 3), (2, 3)]
+    assert [node["span"] for node in row["nodes"] if node["crosses"]] == [(1, 3)]
+
+
+def test_saving_from_python(explorer, tmp_path):
+    explorer.caption.value = "a 5% star_fish"
+    explorer.save(tmp_path / "new" / "a.PDF", row=1)
+    assert (tmp_path / "new" / "a.PDF").read_bytes().startswith(b"%PDF")
+    with pytest.raises(InputError, match=r"a\.doc: the name must end in \.png"):
+        explorer.save(tmp_path / "a.doc")

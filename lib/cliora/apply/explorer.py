@@ -1,8 +1,13 @@
 """The explorer: two systems' parses of a corpus example or of the user's own photograph and caption."""
 
 import html
-from collections.abc import Callable
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,17 +17,18 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cliora.apply.applying import SHIPPED_MODEL, ParsedCaption, apply, extractor_named, read_caption, reads_regions
+from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, position, thumbnail
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
-from cliora.evaluation.metrics import hits, reference_spans
-from cliora.figures.exploring import draw_attention
+from cliora.figures.exploring import draw_attention, find_mistakes
 from cliora.figures.report import ROWS
-from cliora.figures.style import WRONG, png_of
+from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
 from cliora.models import Checkpoint, load_checkpoint
 from cliora.regions import Regions
 from cliora.regions.extract import regions_of
-from cliora.structure import Parse
+from cliora.storage import atomic
+from cliora.structure import Parse, Span
 from cliora.workbook.study import Study
 
 _SHIPPED, _FAILURES = "shipped", 20
@@ -31,8 +37,7 @@ _NO_FAILURE = -1  # a dropdown whose value is None shows no label
 
 def mistakes(caption: Caption, parse: Parse) -> int:
     """The reference constituents that a parse lacks, and the phrases that it puts in the wrong box."""
-    wrong = [phrase for phrase in caption.phrases if parse.boxes and not hits(parse.ground(phrase.span), phrase)]
-    return len(reference_spans(caption) - set(parse.spans)) + len(wrong)
+    return len(find_mistakes(caption, parse))
 
 
 class Explorer:
@@ -45,104 +50,181 @@ class Explorer:
         self._regions: dict[str | None, Regions] = {}  # of the current picture, by extractor
         self._reference, self._busy = study.example, False
         self._picture: Picture | Image.Image | None = None
+        self._thumbnail = thumbnail(None)
+        self._names: list[str] = []  # the systems that made `parsed`; after bad input the controls name others
         self.parsed: list[ParsedCaption] = []
 
-        systems, wide = [(label, name) for name, label in self._labels.items()], {"width": "95%"}
+        systems = [(label, name) for name, label in self._labels.items()]
+        wide = {"flex": "1", "width": "0", "min_width": "0"}
         self.example = widgets.BoundedIntText(
-            study.settings.example, max=len(self._captions) - 1, description="Example"
+            study.settings.example, max=len(self._captions) - 1, description="Example", layout={"width": "170px"}
         )
-        self.upload = widgets.FileUpload(accept="image/*", description="Photograph")
+        self.upload = Upload()
         self.caption = widgets.Text(description="Caption", continuous_update=False, layout=wide)
-        self.first = widgets.Dropdown(options=systems, description="System")
-        self.second = widgets.Dropdown(options=systems, index=min(1, len(systems) - 1), description="Against")
-        self.node = widgets.Dropdown(description="Node", layout={"width": "50%"})
-        self.failure = widgets.Dropdown(description="Worst", layout={"width": "45%"})
-        self.message = widgets.HTML()
-        self.view = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self.first = widgets.Dropdown(options=systems, description="System", layout=wide)
+        self.second = widgets.Dropdown(
+            options=systems, index=min(1, len(systems) - 1), description="Against", layout=wide
+        )
+        self.node = widgets.Dropdown(description="Node", layout=wide)
+        self.failure = widgets.Dropdown(description="Worst", layout=wide)
+        self.message = widgets.HTML(layout={"min_height": "28px"})
+        self._live = ParseView()
 
-        self._on(self.example, self._take_example, self._parse)
-        self._on(self.failure, self._take_failure, self._take_example, self._parse)
-        self._on(self.upload, self._take_upload, self._parse)
-        self._on(self.caption, self._parse)
-        self._on(self.first, self._rank_failures, self._parse)
-        self._on(self.second, self._parse)
-        self._on(self.node)
-        self._run(self._rank_failures, self._take_example, self._parse)
+        self._on(self.example, self._take_example)
+        self._on(self.failure, self._take_failure, self._take_example)
+        self._on(self.upload, self._take_upload)
+        self._on(self.caption)
+        self._on(self.first, self._rank_failures)
+        self._on(self.second)
+        self.node.observe(lambda _: None if self._busy else self._select(self.node.value), "value")
+        self._live.observe(lambda change: None if self._busy else self._select(tuple(change.new)), "selected")
+        self._live.on_msg(self._download)
+        self._run(self._rank_failures, self._take_example)
+
+    @cached_property
+    def view(self) -> widgets.Image:
+        """`figure` as a PNG. It is slow to draw, so it follows the controls only once it has been asked for."""
+        still = png_of(self.figure()) if self.parsed else b""
+        return widgets.Image(value=still, format="png", layout={"max_width": "100%", "align_self": "flex-start"})
 
     def figure(self) -> Figure:
         """A row for each system: its boxes, its tree, and the attention of the chosen node."""
-        side = 0.01 if self._picture is None else 2.3
+        side = 0.01 if self.parsed[0].picture is None else 2.3
         widths = side, tree_width(self.parsed[0].tokens), side
         figure = Figure(figsize=(sum(widths), 5), layout="constrained")
         rows, node = figure.subplots(2, 3, width_ratios=widths), self.node.value
-        for (left, middle, right), own, choice in zip(rows, self.parsed, (self.first, self.second), strict=True):
+        for (left, middle, right), own, name in zip(rows, self.parsed, self._names, strict=True):
             places = draw_parse(left, middle, own.caption, own.parse, own.picture)
-            middle.set_title(self._labels[choice.value], size=9)
+            middle.set_title(self._labels[name], size=9)
             right.set_axis_off()
             if node in places:
-                middle.plot(*places[node], "o", markersize=16, fillstyle="none", markeredgecolor=WRONG, mew=1.4)
+                middle.plot(*places[node], "o", markersize=16, fillstyle="none", markeredgecolor=INK, mew=1.4)
             if node in own.attention and own.picture is not None and own.regions and own.boxes:
                 box = own.boxes[own.spans.index(node)]
                 draw_attention(right, own.picture, own.regions.boxes, own.attention[node], box)
                 right.set_title("Where the ringed node looks", size=8)
         return figure
 
+    def save(self, path: str | Path, row: int = 0) -> None:
+        """Write the first system's parse, or with ``row=1`` the second's, as ``.png``, ``.pdf`` or ``.tex``."""
+        path = Path(path).expanduser()
+        if (suffix := path.suffix.lower()[1:]) not in FORMATS:
+            raise InputError(f"{path}: the name must end in .png, .pdf or .tex")
+        with atomic(path) as temporary:
+            temporary.write_bytes(self._export(row, suffix))
+
+    def _export(self, row: int, suffix: str) -> bytes:
+        content = io.BytesIO()
+        self.parsed[row].figure().savefig(content, format=suffix, dpi=300, bbox_inches="tight")
+        return content.getvalue()
+
+    def _download(self, _: Any, request: dict[str, Any], __: Any) -> None:
+        row, suffix = request["row"], request["suffix"]
+        words = re.findall(r"\w+", " ".join([self._names[row], *self.parsed[row].tokens[:5]]))
+        with self._showing_errors():
+            self._live.send(request | {"name": f"{'-'.join(words)[:60]}.{suffix}"}, [self._export(row, suffix)])
+
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        choices = widgets.HBox([self.example, self.upload, self.failure]), self.caption
-        rows = *choices, widgets.HBox([self.first, self.second]), self.node, self.message, self.view
-        return widgets.VBox(rows)._repr_mimebundle_(**options)
+        controls = [self.example, self.failure], [self.caption, self.upload], [self.first, self.second, self.node]
+        return widgets.VBox([*map(widgets.HBox, controls), self.message, self._live])._repr_mimebundle_(**options)
 
     def _on(self, control: widgets.Widget, *steps: Callable[[], None]) -> None:
-        control.observe(lambda _: None if self._busy else self._run(*steps), "value")
+        control.observe(lambda change: None if self._busy or change.new == () else self._run(*steps), "value")
+
+    @contextmanager
+    def _setting_controls(self) -> Iterator[None]:
+        before, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            self._busy = before
 
     def _run(self, *steps: Callable[[], None]) -> None:
-        """Take the steps, which may set other controls, and redraw. Bad input leaves the last figure."""
-        self._busy, self._notes, self.message.value = True, list[str](), "Working…"
-        try:
-            for step in steps:
+        """Take the steps, and parse. A failure leaves the last parses, faded, under its message."""
+        self._notes, self.message.value = list[str](), "Working…"
+        with self._showing_errors(), self._setting_controls():
+            for step in (*steps, self._parse):
                 step()
+            self.message.value = html.escape(" ".join(self._notes))
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # JupyterLab would hide a traceback in its log
+            text = str(error) if isinstance(error, ClioraError) else f"{type(error).__name__}: {error}"
+            self.message.value, self._live.stale = f'<b style="color:{WRONG}">{html.escape(text)}</b>', True
+            if not isinstance(error, ClioraError):
+                raise
+
+    def _select(self, span: Span) -> None:
+        """Offer the first system's nodes, and `span` if it is the second's or a mistake's."""
+        tokens, spans = self.parsed[0].tokens, dict.fromkeys([*self.parsed[0].spans, span])
+        texts = {(i, j): " ".join(tokens[i:j]) for i, j in spans}
+        counts = Counter(texts.values())
+        options = tuple((text if counts[text] == 1 else f"{text} ({position(s)})", s) for s, text in texts.items())
+        with self._setting_controls():
+            self.node.options = options
+            self.node.value, self._live.selected = span, list(span)
+        if "view" in vars(self):
             self.view.value = png_of(self.figure())
-        except ClioraError as error:
-            self._notes = [str(error)]
-        finally:
-            self._busy, self.message.value = False, html.escape(" ".join(self._notes))
 
     def _take_failure(self) -> None:
         self.example.value = self.example.value if self.failure.value == _NO_FAILURE else self.failure.value
 
     def _take_example(self) -> None:
-        self._reference = self._captions[self.example.value]
-        self._picture, self._regions = self._study.corpus.pictures.get(self._reference.image or ""), {}
-        self.caption.value = " ".join(self._reference.tokens)
+        reference = self._captions[self.example.value]
+        self._take(reference, self._study.corpus.pictures.get(reference.image or ""))
+        self.caption.value, self.upload.value = " ".join(reference.tokens), ()
         if self.failure.value != self.example.value:
             self.failure.value = _NO_FAILURE
 
     def _take_upload(self) -> None:
         for file in self.upload.value[-1:]:
+            if file["size"] > self.upload.limit:
+                sizes = f"is {file['size'] / 1e6:.1f} MB; the limit is {self.upload.limit / 1e6:g} MB"
+                raise InputError(f"{file['name']}: {sizes}")
             with TemporaryDirectory() as folder:
                 (path := Path(folder, "photograph")).write_bytes(file["content"])
                 try:
-                    self._picture = Picture(path).open()
+                    self._take(Caption(()), Picture(path).open())
                 except InputError as error:
                     raise InputError(str(error).replace(str(path), file["name"])) from error
-            self._reference, self._regions, self.first.value = Caption(()), {}, _SHIPPED
+            self.first.value = _SHIPPED
             self._rank_failures()
+
+    def _take(self, reference: Caption, picture: Picture | Image.Image | None) -> None:
+        self._thumbnail = thumbnail(picture)
+        self._reference, self._picture, self._regions = reference, picture, {}
 
     def _rank_failures(self) -> None:
         parses = [] if self.first.value == _SHIPPED else self._study.parses(self.first.value)
         counts = [mistakes(*pair) for pair in zip(self._captions, parses, strict=False)]
         worst = sorted((index for index, count in enumerate(counts) if count), key=lambda index: -counts[index])
-        named = [(f"{counts[i]} mistakes: {' '.join(self._captions[i].tokens)}", i) for i in worst[:_FAILURES]]
+        named = [
+            (f"{counted(counts[i], 'mistake')}: {' '.join(self._captions[i].tokens)}", i) for i in worst[:_FAILURES]
+        ]
         self.failure.options = [("the first system's failures" if named else "none listed", _NO_FAILURE), *named]
         self.failure.value = _NO_FAILURE
 
     def _parse(self) -> None:
         same = self.caption.value.split() == list(self._reference.tokens) != []
         caption = self._reference if same else replace(read_caption(self.caption.value), image=self._reference.image)
-        self.parsed = [self._apply(choice.value, caption) for choice in (self.first, self.second)]
-        spans = self.parsed[0].spans
-        self.node.options = [(" ".join(caption.tokens[i:j]), (i, j)) for i, j in spans]
-        self.node.value = next(((i, j) for i, j in spans if j - i in (2, 3)), spans[0])
+        names, unchanged = [self.first.value, self.second.value], self.parsed and self.parsed[0].caption == caption
+        self.parsed, self._names = [self._apply(name, caption) for name in names], names
+        (source, frame), spans = self._thumbnail, self.parsed[0].spans
+        with self._live.hold_sync():
+            self._live.picture, self._live.stale = source, False
+            self._live.rows = [
+                describe(self._labels[name], own, self._unknown(name, caption), frame)
+                for name, own in zip(names, self.parsed, strict=True)
+            ]
+            kept = unchanged and self.node.value in spans
+            self._select(self.node.value if kept else next(((i, j) for i, j in spans if j - i in (2, 3)), spans[0]))
+
+    def _unknown(self, name: str, caption: Caption) -> list[int]:
+        known = set(self._checkpoints[name].words)
+        return [k for k, token in enumerate(caption.tokens) if token not in known]
 
     def _apply(self, name: str, caption: Caption) -> ParsedCaption:
         if name not in self._checkpoints:

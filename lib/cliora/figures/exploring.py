@@ -1,22 +1,53 @@
-"""What the explorer shows of one system: its tree, its boxes, and where one node looks."""
+"""What the explorer adds to a parse: its mistakes, and where one node looks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
-from cliora.corpus import Picture
+from cliora.boxes import merge
+from cliora.corpus import Caption, Picture
+from cliora.evaluation.metrics import hits, reference_spans
 from cliora.figures.pictures import draw_boxes
-from cliora.figures.style import WRONG
-from cliora.structure import Box
+from cliora.structure import Box, Parse, Span
 
 _GRID = 128
+
+
+class Mistake(NamedTuple):
+    """A reference constituent that a tree lacks or, with the two boxes, a phrase that is grounded wrongly."""
+
+    span: Span
+    box: Box | None = None
+    reference: Box | None = None
+
+
+def find_mistakes(caption: Caption, parse: Parse) -> list[Mistake]:
+    """What F1's recall and grounding accuracy count against `parse`, shortest first."""
+    found = [Mistake(span) for span in reference_spans(caption) - set(parse.spans)]
+    for phrase in caption.phrases if parse.boxes else ():
+        if not hits(box := parse.ground(phrase.span), phrase):
+            x1, y1, x2, y2 = map(float, merge(phrase.boxes))
+            found.append(Mistake(phrase.span, box, (x1, y1, x2, y2)))
+    return sorted(found, key=lambda mistake: (mistake.span[1] - mistake.span[0], mistake.span))
+
+
+def lanes(mistakes: Sequence[Mistake]) -> list[int]:
+    """For each mistake, the first line under the words on which its bracket meets no earlier one."""
+    chosen: list[int] = []
+    for (i, j), *_ in mistakes:
+        taken = {lane for ((a, b), *_), lane in zip(mistakes, chosen, strict=False) if a < j and i < b}
+        chosen.append(min(set(range(len(taken) + 1)) - taken))
+    return chosen
 
 
 def draw_attention(
     axes: Axes, picture: Picture | Image.Image, boxes: np.ndarray, weights: list[float], box: Box
 ) -> None:
     """The picture, dark except where `weights` [M] fall on `boxes` [M, 4], with the `box` that was chosen."""
-    draw_boxes(axes, picture, [box], colours=[WRONG])
+    draw_boxes(axes, picture, [box], colours=["white"])
     (_, width), (height, _) = axes.get_xlim(), axes.get_ylim()
     x, y = ((np.arange(_GRID) + 0.5) * side / _GRID for side in (width, height))
     across, down = ((boxes[:, [k]] <= at) & (at <= boxes[:, [k + 2]]) for k, at in enumerate((x, y)))

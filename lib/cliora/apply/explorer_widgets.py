@@ -1,0 +1,158 @@
+"""The explorer's two widgets of its own, and a parse as the browser is sent it."""
+
+import base64
+import io
+from collections.abc import Collection
+from datetime import UTC, datetime
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import traitlets
+from anywidget import AnyWidget
+from PIL import Image
+
+from cliora.apply.applying import ParsedCaption
+from cliora.boxes import iou, merge
+from cliora.corpus import Picture
+from cliora.evaluation.metrics import MIN_IOU, reference_spans
+from cliora.figures.exploring import Mistake, find_mistakes, lanes
+from cliora.figures.style import PALETTE
+from cliora.structure import Box, Span
+
+FORMATS = {"png": "PNG", "pdf": "PDF", "tex": "LaTeX"}
+_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]  # none that could pass for the red of a mistake
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+class Upload(AnyWidget):
+    """`ipywidgets.FileUpload` for one file of any size. A file of over `limit` bytes arrives without its content."""
+
+    _esm = _asset("explorer_upload.js")
+    description = traitlets.Unicode("Photograph").tag(sync=True)
+    accept = traitlets.Unicode("image/*").tag(sync=True)
+    disabled = traitlets.Bool(False).tag(sync=True)
+    limit = traitlets.Int(100_000_000).tag(sync=True)
+    value = traitlets.Tuple()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._content = bytearray()
+        self.on_msg(self._receive)
+
+    def _receive(self, _: Any, piece: dict[str, Any], buffers: list[memoryview]) -> None:
+        self._content[piece["start"] :] = b"".join(buffers)
+        if piece["last"]:
+            content, self._content = memoryview(self._content), bytearray()
+            modified = datetime.fromtimestamp(piece["modified"] / 1000, UTC)
+            about = {key: piece[key] for key in ("name", "type", "size")}
+            self.value = ()  # or the same file would be no change
+            self.value = (traitlets.Bunch(about, content=content, last_modified=modified),)
+
+
+class ParseView(AnyWidget):
+    """Draws `rows`, which `describe` makes. A click sets `selected`; a save button sends a message."""
+
+    _esm, _css = _asset("explorer.js"), _asset("explorer.css")
+    rows = traitlets.List[dict[str, Any]]().tag(sync=True)
+    picture = traitlets.Unicode().tag(sync=True)  # a data URL
+    selected = traitlets.List[int]([0, 1]).tag(sync=True)
+    stale = traitlets.Bool(False).tag(sync=True)  # the controls ask for something else, which failed
+    formats = traitlets.Dict(FORMATS).tag(sync=True)
+
+
+def thumbnail(picture: Picture | Image.Image | None) -> tuple[str, tuple[int, int] | None]:
+    """A data URL, empty without pixels, and the (width, height) that the picture's boxes are in, if known."""
+    if picture is None or (isinstance(picture, Picture) and not picture.path.is_file()):
+        return "", picture and picture.size
+    image = picture.open() if isinstance(picture, Picture) else picture.copy()
+    frame, jpeg = (isinstance(picture, Picture) and picture.size) or image.size, io.BytesIO()
+    image.thumbnail((700, 700))
+    image.save(jpeg, "jpeg", quality=90, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}", frame
+
+
+def describe(
+    title: str, parsed: ParsedCaption, unknown: Collection[int], frame: tuple[float, float] | None
+) -> dict[str, Any]:
+    """One row of a `ParseView`. `unknown` holds the positions of the words that the model does not know."""
+    tokens, boxes = parsed.tokens, dict(zip(parsed.spans, parsed.boxes or (), strict=False))
+    mistakes, reference = find_mistakes(parsed.caption, parsed.parse), reference_spans(parsed.caption)
+    named = {phrase.span: merge(phrase.boxes).tolist() for phrase in parsed.caption.phrases if boxes}
+    shown = {(i, j): box for (i, j), box in boxes.items() if j - i > 1 or len(tokens) == 1 or (i, j) in named}
+    colours = dict(zip(dict.fromkeys(shown.values()), cycle(_COLOURS)))
+
+    def node(span: Span) -> dict[str, Any]:
+        (i, j), attention = span, parsed.attention.get(span)
+        strange = [k for k in range(i, j) if k in unknown]
+        # A node attends as the word that chose its box does.
+        follows_one = attention is not None and any(parsed.attention.get((k, k + 1)) == attention for k in strange)
+        guess = span in boxes and (len(strange) == j - i or follows_one)
+        crosses = any(i < a < j < b or a < i < b < j for a, b in reference)
+        notes = {
+            f"{position(span).capitalize()}.": True,
+            "A reference constituent.": span in reference,
+            _overlap(boxes[span], named[span]) if span in named else "": span in named,
+            "Crosses a reference constituent (×).": crosses,
+            "The model does not know this word.": j - i == 1 and bool(strange),
+            "Its box is a guess: an unknown word chose it.": guess,
+        }
+        return {
+            "span": span,
+            "box": boxes.get(span),
+            "reference": named.get(span),
+            "colour": colours[shown[span]] if span in shown else None,
+            "attention": attention,
+            "guess": guess,
+            "crosses": crosses,
+            "note": " ".join(note for note, holds in notes.items() if holds),
+        }
+
+    if frame is None and boxes:  # features without pixels
+        frame = max(1, *(box[2] for box in boxes.values())), max(1, *(box[3] for box in boxes.values()))
+    return {
+        "title": title,
+        "summary": _summary(parsed, mistakes, unknown),
+        "tokens": tokens,
+        "unknown": sorted(unknown),
+        "frame": frame,
+        "regions": parsed.regions.boxes.tolist() if parsed.regions else [],
+        "nodes": [node(span) for span in parsed.spans],
+        "mistakes": [
+            mistake._asdict() | {"lane": lane, "note": _explain(mistake)}
+            for mistake, lane in zip(mistakes, lanes(mistakes), strict=True)
+        ],
+    }
+
+
+def position(span: Span) -> str:
+    """Where a span is, counted from 1."""
+    return f"word {span[1]}" if span[1] - span[0] == 1 else f"words {span[0] + 1}–{span[1]}"
+
+
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count} {noun}{plural * (count != 1)}"
+
+
+def _summary(parsed: ParsedCaption, mistakes: list[Mistake], unknown: Collection[int]) -> str:
+    parts, wrong = [], sum(mistake.box is not None for mistake in mistakes)
+    if parsed.caption.tree is not None:
+        parts.append(counted(len(mistakes) - wrong, "missed constituent"))
+    if parsed.caption.phrases and parsed.boxes:
+        parts.append(counted(wrong, "wrong box", "es"))
+    if unknown:
+        parts.append("does not know " + ", ".join(dict.fromkeys(f"“{parsed.tokens[k]}”" for k in sorted(unknown))))
+    return " · ".join(parts)
+
+
+def _explain(mistake: Mistake) -> str:
+    if mistake.box is None or mistake.reference is None:
+        return "A reference constituent that this tree lacks."
+    return f"The wrong box. {_overlap(mistake.box, mistake.reference)}"
+
+
+def _overlap(box: Box, reference: Box) -> str:
+    return f"IoU with the reference box (dashed green): {float(iou(box, reference)):.2f}; a hit needs {MIN_IOU}."
