@@ -12,6 +12,7 @@ from cliora.apply.explorer import mistakes
 from cliora.apply.explorer_widgets import describe
 from cliora.corpus import Caption
 from cliora.corpus.types import Constituent, Phrase
+from cliora.evaluation.metrics import reference_spans
 from cliora.workbook import Explorer, Settings, Study
 
 
@@ -24,7 +25,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture
 def explorer(study, monkeypatch):
-    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda name: None)  # no detector to load
+    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda *_, **__: None)  # no detector to load
     return Explorer(study)
 
 
@@ -102,13 +103,23 @@ def test_every_counted_mistake_is_drawn(explorer):
         assert len(explorer._live.rows[0]["mistakes"]) == int(label.split()[0]) > 0
 
 
+def test_the_still_has_the_missed_constituents_and_the_unknown_words(explorer):
+    explorer.failure.index = 1
+    own, tree = explorer.parsed[0], explorer.figure().axes[1]
+    missed = reference_spans(own.caption) - set(own.spans)
+    assert sum(line.is_dashed() for line in tree.lines) == len(missed) > 0
+    explorer.caption.value = "a zorblatt"
+    assert explorer.failure.index == 0
+    assert "Unknown words: zorblatt" in [text.get_text() for text in explorer.figure().axes[1].texts]
+
+
 def test_a_wrong_box_off_the_tree_and_a_box_that_an_unknown_word_chose():
     left, right = (0, 0, 10, 10), (20, 0, 30, 10)
     caption = Caption(("a", "dog", "zorbs"), tree=(Constituent((0, 2), "NP"),), phrases=(Phrase((0, 2), (left,)),))
     spans = (0, 3), (0, 1), (1, 3), (1, 2), (2, 3)
     attention = dict(zip(spans, ([0.4, 0.6], [0.3, 0.7], [0.1, 0.9], [0.4, 0.6], [0.1, 0.9]), strict=True))
-    parsed = ParsedCaption(caption, Parse(spans, (right,) * 5, (right,) * 3, (1, 2, 3)), attention=attention)
-    row = describe("mine", parsed, [2], None)
+    parse = Parse(spans, (right,) * 5, (right,) * 3, (1, 2, 3))
+    row = describe("mine", ParsedCaption(caption, parse, attention=attention, unknown_words=("zorbs",)), None)
     drawn = [(each["span"], each["box"], each["reference"], each["lane"]) for each in row["mistakes"]]
     assert drawn == [((0, 2), None, None, 0), ((0, 2), right, left, 1)]
     assert row["summary"] == "1 missed constituent · 1 wrong box · does not know “zorbs”"
@@ -117,8 +128,10 @@ def test_a_wrong_box_off_the_tree_and_a_box_that_an_unknown_word_chose():
 
 
 def test_saving_from_python(explorer, tmp_path):
-    explorer.caption.value = "a 5% star_fish"
+    explorer.caption.value = "a star_fish"
     explorer.save(tmp_path / "new" / "a.PDF", row=1)
     assert (tmp_path / "new" / "a.PDF").read_bytes().startswith(b"%PDF")
+    explorer.save(tmp_path / "a.tex")
+    assert r"[{star\_fish}]" in (tmp_path / "a.tex").read_text()
     with pytest.raises(InputError, match=r"a\.doc: the name must end in \.png"):
         explorer.save(tmp_path / "a.doc")

@@ -23,7 +23,7 @@ import cliora.apply.explorer
 from cliora.progress import show_progress
 from cliora.workbook import Explorer, Settings, Study
 
-cliora.apply.explorer.extractor_named = lambda name: None  # no detector to load
+cliora.apply.explorer.extractor_named = lambda *_, **__: None  # no detector to load
 show_progress()
 study = Study(Settings(preset="quick", out="out", train_captions=60, dim=8))
 study.train("cliora")
@@ -136,13 +136,8 @@ def test_every_counted_mistake_is_on_the_page(page):
 
 def test_thirty_words_keep_their_size_and_fit(page):
     type_caption(page, LONG)
-    sizes = (
-        first(page)
-        .locator(".word")
-        .evaluate_all(
-            "all => all.map(e => parseFloat(getComputedStyle(e).fontSize) * Math.hypot(e.getScreenCTM().a, e.getScreenCTM().b))"
-        )
-    )
+    on_screen = "e => parseFloat(getComputedStyle(e).fontSize) * Math.hypot(e.getScreenCTM().a, e.getScreenCTM().b)"
+    sizes = first(page).locator(".word").evaluate_all(f"all => all.map({on_screen})")
     assert sizes == pytest.approx([14] * 30)
     assert first(page).locator(".scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
 
@@ -174,7 +169,9 @@ def test_large_repeated_and_oversized_uploads(page, tmp_path):
         expect(frame).not_to_have_attribute("viewBox", "0 0 30 20")
 
 
-@pytest.mark.parametrize(("label", "suffix", "mark"), [("PNG", "png", b"\x89PNG"), ("PDF", "pdf", b"%PDF")])
+@pytest.mark.parametrize(
+    ("label", "suffix", "mark"), [("PNG", "png", b"\x89PNG"), ("PDF", "pdf", b"%PDF"), ("LaTeX", "tex", b"[{star}]")]
+)
 def test_the_save_buttons_download(page, label, suffix, mark):
     type_caption(page, "a red star")
     with page.expect_download() as download:

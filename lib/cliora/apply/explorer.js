@@ -1,7 +1,7 @@
 // The explorer's view: for each system, its picture, its tree and its mistakes. explorer_widgets.py says what it is sent.
 // All text goes in as text nodes, never as markup.
 
-const FONT = 14, GAP = 12, SLANTED_PITCH = 21, LANE = 17, LONGEST_WORD = 24, GRID = 96;
+const FONT = 14, GAP = 12, SLANTED_PITCH = 20, LANE = 17, LONGEST_WORD = 24, GRID = 96;
 const KEY = "Point at a node, a word or a box; click to select it. A node has the colour of its box, and the picture is " +
   "bright where it attends. In red: a missed constituent (dashed) and a phrase in the wrong box (■).";
 const SVG_TAGS = new Set(["svg", "g", "path", "rect", "circle", "text"]);
@@ -19,8 +19,12 @@ function make(tag, attributes = {}, ...children) {
 
 const same = (a, b) => String(a) === String(b);
 const classes = (names) => Object.keys(names).filter((name) => names[name]).join(" ");
-const pictureWidth = ({ frame: [width, height] }) => Math.min(300, (340 * width) / height);
 const rectangle = ([x, y, x2, y2], attributes) => make("rect", { x, y, width: x2 - x, height: y2 - y, ...attributes });
+
+/** The picture gives way to a long caption, down to a size at which its boxes can still be told apart. */
+function pictureWidth({ frame: [width, height], tokens }, room) {
+  return Math.min(300, (340 * width) / height, Math.max(180, room - 70 - tokens.length * SLANTED_PITCH));
+}
 
 /** Where each word's column begins. Words that do not fit `room` side by side are slanted, never shrunk. */
 function columns(words, room) {
@@ -93,7 +97,7 @@ function shade(canvas, [width, height], regions, weights) {
 }
 
 /** The picture with every box, and a function that lights one item's. */
-function drawPicture(row, source, bind) {
+function drawPicture(row, source, room, bind) {
   const [width, height] = row.frame, canvas = make("canvas", { width: GRID, height: GRID }), lit = make("g");
   const boxes = make("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" });
   const area = ({ box }) => (box[2] - box[0]) * (box[3] - box[1]);
@@ -103,7 +107,7 @@ function drawPicture(row, source, bind) {
     boxes.append(bind(rectangle(item.box, { class: look, style: `--colour:${item.colour ?? "var(--wrong)"}` }), item));
   }
   boxes.append(lit);
-  const style = `aspect-ratio:${width}/${height};width:${pictureWidth(row)}px`;
+  const style = `aspect-ratio:${width}/${height};width:${pictureWidth(row, room)}px`;
   const image = source && make("img", { src: source, alt: "the caption's picture" });
   function light(item) {
     shade(canvas, row.frame, row.regions, item?.guess ? null : item?.attention);
@@ -135,9 +139,9 @@ function drawRow(row, index, model, room, point) {
     button.addEventListener("click", () => model.send({ row: index, suffix, client: CLIENT }));
     return button;
   });
-  const [picture, light] = row.frame ? drawPicture(row, model.get("picture"), bind) : [];
+  const [picture, light] = row.frame ? drawPicture(row, model.get("picture"), room, bind) : [];
   const caption = make("div", { class: "caption" }), note = make("div", { class: "note" });
-  const tree = make("div", { class: "scroll" }, drawTree(row, room - (picture ? pictureWidth(row) + 20 : 4), bind));
+  const tree = make("div", { class: "scroll" }, drawTree(row, room - (picture ? pictureWidth(row, room) + 20 : 4), bind));
   const heading = make("header", {}, make("b", {}, row.title), make("span", {}, row.summary), "Save", ...saves);
 
   function show(selected, pointed) {

@@ -17,10 +17,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cliora.apply.applying import SHIPPED_MODEL, ParsedCaption, apply, extractor_named, read_caption, reads_regions
-from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, position, thumbnail
+from cliora.apply.batches import region_count
+from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, is_guess, position, thumbnail
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
-from cliora.figures.exploring import draw_attention, find_mistakes
+from cliora.figures import forest, parse_figure
+from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
+from cliora.figures.marks import likely_phrases
 from cliora.figures.report import ROWS
 from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
@@ -38,6 +41,13 @@ _NO_FAILURE = -1  # a dropdown whose value is None shows no label
 def mistakes(caption: Caption, parse: Parse) -> int:
     """The reference constituents that a parse lacks, and the phrases that it puts in the wrong box."""
     return len(find_mistakes(caption, parse))
+
+
+def _phrases(parsed: ParsedCaption) -> list[Span] | None:
+    """The phrases to box in a still, if not the caption's own: the likely ones whose box is no guess."""
+    if parsed.caption.phrases or not parsed.boxes:
+        return None
+    return [span for span in likely_phrases(parsed.tokens, parsed.parse) if not is_guess(parsed, span)]
 
 
 class Explorer:
@@ -89,20 +99,22 @@ class Explorer:
 
     def figure(self) -> Figure:
         """A row for each system: its boxes, its tree, and the attention of the chosen node."""
-        side = 0.01 if self.parsed[0].picture is None else 2.3
-        widths = side, tree_width(self.parsed[0].tokens), side
-        figure = Figure(figsize=(sum(widths), 5), layout="constrained")
-        rows, node = figure.subplots(2, 3, width_ratios=widths), self.node.value
+        tokens, node = self.parsed[0].tokens, self.node.value
+        side = 0.01 if self.parsed[0].picture is None else 1.8
+        width = min(tree_width(tokens), max(8 - 2 * side, 0.14 * len(tokens)))
+        figure = Figure(figsize=(width + 2 * side + 0.3, min(3.6 + 0.1 * len(tokens), 9)), layout="constrained")
+        rows = figure.subplots(2, 3, width_ratios=(side, width, side))
         for (left, middle, right), own, name in zip(rows, self.parsed, self._names, strict=True):
-            places = draw_parse(left, middle, own.caption, own.parse, own.picture)
-            middle.set_title(self._labels[name], size=9)
+            places = draw_parse(left, middle, own.caption, own.parse, own.picture, phrases=_phrases(own), width=width)
+            draw_faults(middle, own.caption, own.parse, own.unknown_words, width)
+            middle.set_title(self._labels[name], size=9, parse_math=False)
             right.set_axis_off()
             if node in places:
-                middle.plot(*places[node], "o", markersize=16, fillstyle="none", markeredgecolor=INK, mew=1.4)
+                middle.plot(*places[node], "o", markersize=11, fillstyle="none", color=INK, mew=1.2, clip_on=False)
             if node in own.attention and own.picture is not None and own.regions and own.boxes:
                 box = own.boxes[own.spans.index(node)]
                 draw_attention(right, own.picture, own.regions.boxes, own.attention[node], box)
-                right.set_title("Where the ringed node looks", size=8)
+                right.set_title("A guess" if is_guess(own, node) else "Where the ringed node looks", size=8)
         return figure
 
     def save(self, path: str | Path, row: int = 0) -> None:
@@ -114,8 +126,11 @@ class Explorer:
             temporary.write_bytes(self._export(row, suffix))
 
     def _export(self, row: int, suffix: str) -> bytes:
-        content = io.BytesIO()
-        self.parsed[row].figure().savefig(content, format=suffix, dpi=300, bbox_inches="tight")
+        own, content = self.parsed[row], io.BytesIO()
+        if suffix == "tex":
+            return forest(own.tokens, own.spans).encode()
+        figure = parse_figure(own.caption, own.parse, own.picture, phrases=_phrases(own))
+        figure.savefig(content, format=suffix, dpi=300, bbox_inches="tight", pad_inches=0.01)
         return content.getvalue()
 
     def _download(self, _: Any, request: dict[str, Any], __: Any) -> None:
@@ -208,23 +223,19 @@ class Explorer:
         self.failure.value = _NO_FAILURE
 
     def _parse(self) -> None:
-        same = self.caption.value.split() == list(self._reference.tokens) != []
-        caption = self._reference if same else replace(read_caption(self.caption.value), image=self._reference.image)
+        caption = self._reference
+        if not caption.tokens or self.caption.value.split() != list(caption.tokens):
+            self.failure.value = _NO_FAILURE  # so that it can be chosen again
+            typed = read_caption(self.caption.value, self._study.settings.keep_punctuation)
+            caption = replace(typed, image=caption.image)
         names, unchanged = [self.first.value, self.second.value], self.parsed and self.parsed[0].caption == caption
         self.parsed, self._names = [self._apply(name, caption) for name in names], names
         (source, frame), spans = self._thumbnail, self.parsed[0].spans
         with self._live.hold_sync():
             self._live.picture, self._live.stale = source, False
-            self._live.rows = [
-                describe(self._labels[name], own, self._unknown(name, caption), frame)
-                for name, own in zip(names, self.parsed, strict=True)
-            ]
+            self._live.rows = [describe(self._labels[n], own, frame) for n, own in zip(names, self.parsed, strict=True)]
             kept = unchanged and self.node.value in spans
             self._select(self.node.value if kept else next(((i, j) for i, j in spans if j - i in (2, 3)), spans[0]))
-
-    def _unknown(self, name: str, caption: Caption) -> list[int]:
-        known = set(self._checkpoints[name].words)
-        return [k for k, token in enumerate(caption.tokens) if token not in known]
 
     def _apply(self, name: str, caption: Caption) -> ParsedCaption:
         if name not in self._checkpoints:
@@ -242,6 +253,5 @@ class Explorer:
             return apply(checkpoint, caption, picture)
         if extractor.name not in self._regions:
             pixels, size = (picture.open(), picture.size) if isinstance(picture, Picture) else (picture, None)
-            count = checkpoint.record.get("region_count", 36)
-            (self._regions[extractor.name],) = regions_of([(pixels, size)], extractor, count)
+            (self._regions[extractor.name],) = regions_of([(pixels, size)], extractor, region_count(checkpoint))
         return apply(checkpoint, caption, picture, self._regions[extractor.name])

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Collection
 from datetime import UTC, datetime
 from itertools import cycle
 from pathlib import Path
@@ -17,6 +16,7 @@ from cliora.boxes import iou, merge
 from cliora.corpus import Picture
 from cliora.evaluation.metrics import MIN_IOU, reference_spans
 from cliora.figures.exploring import Mistake, find_mistakes, lanes
+from cliora.figures.marks import crossing
 from cliora.figures.style import PALETTE
 from cliora.structure import Box, Span
 
@@ -75,29 +75,34 @@ def thumbnail(picture: Picture | Image.Image | None) -> tuple[str, tuple[int, in
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}", frame
 
 
-def describe(
-    title: str, parsed: ParsedCaption, unknown: Collection[int], frame: tuple[float, float] | None
-) -> dict[str, Any]:
-    """One row of a `ParseView`. `unknown` holds the positions of the words that the model does not know."""
+def is_guess(parsed: ParsedCaption, span: Span) -> bool:
+    """Whether an unknown word chose the node's box. A node attends exactly as the word that did so."""
+    unknown = [k for k in range(*span) if parsed.tokens[k] in parsed.unknown_words]
+    if span in parsed.attention:
+        return any(parsed.attention[k, k + 1] == parsed.attention[span] for k in unknown)
+    return parsed.boxes is not None and len(unknown) == span[1] - span[0]
+
+
+def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | None) -> dict[str, Any]:
+    """One row of a `ParseView`, whose boxes are in a `frame` of this width and height."""
     tokens, boxes = parsed.tokens, dict(zip(parsed.spans, parsed.boxes or (), strict=False))
     mistakes, reference = find_mistakes(parsed.caption, parsed.parse), reference_spans(parsed.caption)
     named = {phrase.span: merge(phrase.boxes).tolist() for phrase in parsed.caption.phrases if boxes}
     shown = {(i, j): box for (i, j), box in boxes.items() if j - i > 1 or len(tokens) == 1 or (i, j) in named}
     colours = dict(zip(dict.fromkeys(shown.values()), cycle(_COLOURS)))
 
+    probabilities = dict(zip(parsed.spans, parsed.probabilities or (), strict=False))
+    crossed = crossing(parsed.caption, parsed.parse)
+
     def node(span: Span) -> dict[str, Any]:
-        (i, j), attention = span, parsed.attention.get(span)
-        strange = [k for k in range(i, j) if k in unknown]
-        # A node attends as the word that chose its box does.
-        follows_one = attention is not None and any(parsed.attention.get((k, k + 1)) == attention for k in strange)
-        guess = span in boxes and (len(strange) == j - i or follows_one)
-        crosses = any(i < a < j < b or a < i < b < j for a, b in reference)
+        (i, j), guess, crosses = span, is_guess(parsed, span), span in crossed
         notes = {
             f"{position(span).capitalize()}.": True,
+            f"Probability {probabilities.get(span, 1):.2f}.": span in probabilities and 1 < j - i < len(tokens),
             "A reference constituent.": span in reference,
             _overlap(boxes[span], named[span]) if span in named else "": span in named,
             "Crosses a reference constituent (×).": crosses,
-            "The model does not know this word.": j - i == 1 and bool(strange),
+            "The model does not know this word.": j - i == 1 and tokens[i] in parsed.unknown_words,
             "Its box is a guess: an unknown word chose it.": guess,
         }
         return {
@@ -105,7 +110,7 @@ def describe(
             "box": boxes.get(span),
             "reference": named.get(span),
             "colour": colours[shown[span]] if span in shown else None,
-            "attention": attention,
+            "attention": parsed.attention.get(span),
             "guess": guess,
             "crosses": crosses,
             "note": " ".join(note for note, holds in notes.items() if holds),
@@ -115,9 +120,9 @@ def describe(
         frame = max(1, *(box[2] for box in boxes.values())), max(1, *(box[3] for box in boxes.values()))
     return {
         "title": title,
-        "summary": _summary(parsed, mistakes, unknown),
+        "summary": _summary(parsed, mistakes),
         "tokens": tokens,
-        "unknown": sorted(unknown),
+        "unknown": [k for k, token in enumerate(tokens) if token in parsed.unknown_words],
         "frame": frame,
         "regions": parsed.regions.boxes.tolist() if parsed.regions else [],
         "nodes": [node(span) for span in parsed.spans],
@@ -137,14 +142,14 @@ def counted(count: int, noun: str, plural: str = "s") -> str:
     return f"{count} {noun}{plural * (count != 1)}"
 
 
-def _summary(parsed: ParsedCaption, mistakes: list[Mistake], unknown: Collection[int]) -> str:
+def _summary(parsed: ParsedCaption, mistakes: list[Mistake]) -> str:
     parts, wrong = [], sum(mistake.box is not None for mistake in mistakes)
     if parsed.caption.tree is not None:
         parts.append(counted(len(mistakes) - wrong, "missed constituent"))
     if parsed.caption.phrases and parsed.boxes:
         parts.append(counted(wrong, "wrong box", "es"))
-    if unknown:
-        parts.append("does not know " + ", ".join(dict.fromkeys(f"“{parsed.tokens[k]}”" for k in sorted(unknown))))
+    if parsed.unknown_words:
+        parts.append("does not know " + ", ".join(f"“{word}”" for word in parsed.unknown_words))
     return " · ".join(parts)
 
 

@@ -1,16 +1,20 @@
 """What the explorer adds to a parse: its mistakes, and where one node looks."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 from PIL import Image
 
 from cliora.boxes import merge
 from cliora.corpus import Caption, Picture
 from cliora.evaluation.metrics import hits, reference_spans
-from cliora.figures.pictures import draw_boxes
+from cliora.figures.pictures import DASHED, draw_boxes
+from cliora.figures.style import SMALLEST, WRONG, fonts
+from cliora.figures.tree_layout import Leaves
 from cliora.structure import Box, Parse, Span
 
 _GRID = 128
@@ -41,6 +45,23 @@ def lanes(mistakes: Sequence[Mistake]) -> list[int]:
         taken = {lane for ((a, b), *_), lane in zip(mistakes, chosen, strict=False) if a < j and i < b}
         chosen.append(min(set(range(len(taken) + 1)) - taken))
     return chosen
+
+
+def draw_faults(axes: Axes, caption: Caption, parse: Parse, unknown: Sequence[str], width: float) -> None:
+    """Under a tree that is `width` inches wide: a bracket for each missed constituent, and the `unknown` words."""
+    leaves = Leaves.of(caption.tokens, 72 * width)
+    missed = [mistake for mistake in find_mistakes(caption, parse) if mistake.box is None]
+    top = leaves.depth + 5  # in points
+    depths = [top + 6 * lane for lane in lanes(missed)]
+    for ((i, j), *_), depth in zip(missed, depths, strict=True):
+        axes.plot(
+            [leaves.edges[i] + 2, leaves.edges[j] - 2], [0, 0], color=WRONG, linestyle=DASHED, linewidth=0.8, marker=2,
+            markersize=3, transform=offset_copy(axes.transData, axes.figure, y=-depth, units="points"), clip_on=False,
+        )  # fmt: skip
+    lines = ["Dashed: missed constituents"] * bool(missed) + [f"Unknown words: {', '.join(unknown)}"] * bool(unknown)
+    text = "\n".join(textwrap.fill(line, int(18 * width)) for line in lines)
+    place = {"xy": (0, 0), "xytext": (0, -max(depths, default=top - 4) - 4), "textcoords": "offset points"}
+    axes.annotate(text, **place, va="top", size=SMALLEST, family=fonts(), parse_math=False)
 
 
 def draw_attention(
