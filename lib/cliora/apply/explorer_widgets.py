@@ -67,7 +67,7 @@ class ParseView(AnyWidget):
 def thumbnail(picture: Picture | Image.Image | None) -> tuple[str, tuple[int, int] | None]:
     """A data URL, empty without pixels, and the (width, height) that the picture's boxes are in, if known."""
     if picture is None or (isinstance(picture, Picture) and not picture.path.is_file()):
-        return "", picture and picture.size
+        return "", picture.size if picture else None
     image = picture.open() if isinstance(picture, Picture) else picture.copy()
     frame, jpeg = (isinstance(picture, Picture) and picture.size) or image.size, io.BytesIO()
     image.thumbnail((700, 700))

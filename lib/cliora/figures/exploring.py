@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.transforms import offset_copy
+from matplotlib.transforms import Transform, offset_copy
 from PIL import Image
 
 from cliora.boxes import merge
@@ -53,15 +53,19 @@ def draw_faults(axes: Axes, caption: Caption, parse: Parse, unknown: Sequence[st
     missed = [mistake for mistake in find_mistakes(caption, parse) if mistake.box is None]
     top = leaves.depth + 5  # in points
     depths = [top + 6 * lane for lane in lanes(missed)]
+
+    def under(points: float) -> Transform:
+        return offset_copy(axes.transData, axes.figure, y=-points, units="points")  # type: ignore[arg-type]
+
     for ((i, j), *_), depth in zip(missed, depths, strict=True):
         axes.plot(
             [leaves.edges[i] + 2, leaves.edges[j] - 2], [0, 0], color=WRONG, linestyle=DASHED, linewidth=0.8, marker=2,
-            markersize=3, transform=offset_copy(axes.transData, axes.figure, y=-depth, units="points"), clip_on=False,
+            markersize=3, transform=under(depth), clip_on=False,
         )  # fmt: skip
     lines = ["Dashed: missed constituents"] * bool(missed) + [f"Unknown words: {', '.join(unknown)}"] * bool(unknown)
     text = "\n".join(textwrap.fill(line, int(18 * width)) for line in lines)
-    place = {"xy": (0, 0), "xytext": (0, -max(depths, default=top - 4) - 4), "textcoords": "offset points"}
-    axes.annotate(text, **place, va="top", size=SMALLEST, family=fonts(), parse_math=False)
+    place = under(max(depths, default=leaves.depth) + 4)
+    axes.text(0, 0, text, transform=place, va="top", size=SMALLEST, family=fonts(), parse_math=False)
 
 
 def draw_attention(
