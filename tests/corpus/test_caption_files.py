@@ -42,6 +42,9 @@ FILES = {
     "results.csv": "image_name| comment_number| comment\n{}| 0| {}\n{}| 4   {}\n{}| 0| {}\n".format(*sum(ROWS, ())),
     "Flickr8k.token.txt": "".join(f"{image}#{k}\t{text}\n" for k, (image, text) in enumerate(ROWS)),
     "titled.token": "Exported today\n\n" + table(";", ("1.jpg#0", ROWS[0][1]), [(f"{i}#1", t) for i, t in ROWS[1:]]),
+    "python.csv": table(rows=[(i, [t for j, t in ROWS if i == j]) for i in dict(ROWS)]),
+    "numpy.csv": table(rows=[(i, "[" + "\n ".join(repr(t) for j, t in ROWS if i == j) + "]") for i in dict(ROWS)]),
+    "words.jsonl": "\n".join(dumps({"image": image, "sentence": text.split()}) for image, text in ROWS),
     "lines.jsonl": "\n\n".join(dumps({"Image": image, "caption": text}) for image, text in ROWS),
     "list.json": dumps([{"image": i, "captions": [t for j, t in ROWS if i == j]} for i in dict(ROWS)], indent=1),
     "coco.json": dumps(
@@ -104,6 +107,33 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         assert read_caption_file(path)[1]
 
 
+@given(
+    st.sampled_from(["a.csv", "a.tsv", "a.txt", "a.jsonl"]),
+    st.sampled_from(["", "image,caption\n", "caption\timage\tsplit\n", "1.jpg#0\t"]),
+    st.lists(st.sampled_from([*"\"',;|\t\n\r[]{}\\ ", "1.jpg", "a", "test", "http://a"]) | st.text(max_size=2)),
+)
+def test_any_text_gives_a_corpus_or_a_refusal(tmp_path_factory, name, header, pieces):
+    path = tmp_path_factory.mktemp("any") / name
+    path.write_text(header + "".join(pieces), "utf-8")
+    with suppress(InputError):
+        summary = load_corpus(path).summary()
+        assert summary["captions"] or summary["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('caption\timage\n"Stop\t1\nA pipe of 12"\t2\n', ["stop", "a pipe of 12"]),
+        ('image\tcaption\n1\t"Stop\n2\t"A dog\nruns"\n', ["stop", "a dog runs"]),
+        ('image,caption\n1,"Stop", it says\n2,"Go" it says\n', ["stop it says", "go it says"]),
+        ('image,caption\n1,"A dog\nruns, fast"\n', ["a dog runs fast"]),
+    ],
+)
+def test_stray_quotes_merge_no_rows(text, expected, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert [" ".join(tokens) for _, tokens in read(tmp_path / "a.csv")] == expected
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -112,6 +142,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("a.csv", "image,caption,Caption\n1.jpg,a,b\n", "line 1: two columns are named 'caption'"),
         ("a.csv", "caption,image\na dog, asleep,1.jpg\n", "line 2: 3 cells under 2 columns"),
         ("a.csv", 'image,caption\n1.jpg,ok\n1.jpg,"a dog\n2.jpg,a cat"\n', "line 3: a quotation mark"),
+        ("a.csv", 'image,caption\n1,"Stop\n2,a pipe of 12"\n', "line 2: a quotation mark"),
         ("a.csv", "image,caption,split\n1.jpg,a dog,tarin\n", "line 2: the split must be"),
         ("a.csv", "image,caption\n1.00009E+09,a dog\n", "line 2: a spreadsheet has rounded"),
         ("a.json", '{"images": [\n{"id": 1', "line 2, column 9: truncated"),
@@ -123,7 +154,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
         ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected <image>#<number>"),
         ("a.xlsx", "PK\3\4", "spreadsheet"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_an_ambiguous_file_is_refused_with_its_place(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)

@@ -29,6 +29,7 @@ def test_entities_phrases_and_boxes(scenes):
     caption = corpus.splits["train"][0]
     assert " ".join(caption.tokens) == "two men sic in a park at noon alone"
     assert caption.phrases == (((0, 2), ((0, 1, 29, 39), (10, 1, 29, 39))), ((8, 9), ((0, 1, 29, 39),)))
+    assert caption.phrase_types == (("people", "other"), ("x",))
     assert corpus.pictures["train00000"].size == (500, 375)
 
 

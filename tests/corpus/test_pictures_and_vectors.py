@@ -26,12 +26,14 @@ def test_any_mode_opens_as_rgb(mode, colour, name, expected, tmp_path):
     assert Picture(tmp_path / name).open().getpixel((0, 0)) == expected
 
 
-def test_a_photograph_is_turned_upright(tmp_path):
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_a_photograph_is_turned_upright(name, tmp_path):
     image, exif = Image.new("RGB", (32, 16), "white"), Image.Exif()
     image.paste("black", (0, 0, 16, 16))
     exif[0x0112] = 6  # the left edge is the top
-    image.save(tmp_path / "a.jpg", exif=exif)
-    upright = Picture(tmp_path / "a.jpg").open()
+    image.save(tmp_path / name, exif=exif)
+    upright = Picture(tmp_path / name).open()
+    assert Picture(tmp_path / name).stored_size() == (16, 32)
     assert upright.size == (16, 32) and upright.getpixel((8, 4))[0] < 20 < upright.getpixel((8, 28))[0]
 
 
@@ -82,6 +84,12 @@ def test_words_used_alike_get_the_same_context_vector():
 def test_pretrained_vectors_know_that_a_puppy_is_a_dog(real_data):
     dog, *others = word_vectors(["dog", "puppy", "street", "seven", "skateboarder", "slowly"], DEFAULT_MODEL)
     assert np.argmax(np.array(others) @ dog) == 0
+
+
+def test_a_model_folder_without_a_tokenizer_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    with pytest.raises(InputError, match="has no tokenizer"):
+        word_vectors(["dog", "cat"], tmp_path)
 
 
 def test_an_unreachable_hub_is_named(tmp_path, run_python):

@@ -10,11 +10,14 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import save_file
 
 from cliora import InputError
 from cliora.boxes import iou, suppress
 from cliora.corpus import Picture, load_corpus
 from cliora.evaluation import ceilings
+from cliora.hub import DETECTOR, REVISIONS
 from cliora.regions import (
     BlobExtractor,
     FasterRcnnExtractor,
@@ -35,6 +38,12 @@ def write_maf(folder):
         file.update(features=FEATURES, bboxes=BOXES, pos_bboxes=[[2, 5], [0, 2]])
     (folder / "val_imgid2idx.pkl").write_bytes(pickle.dumps({7: 1, np.int64(2**33): 0}))
     (folder / "val_detection_dict.json").write_text(json.dumps({"7": {"classes": ["dog", "hot dog"]}}))
+
+
+def write_ban_with_two_each(folder):
+    with h5py.File(folder / "val36.hdf5", "w") as file:
+        file.update(image_features=FEATURES[:4].reshape(2, 2, 6), image_bb=BOXES[:4].reshape(2, 2, 4))
+    (folder / "val36_imgid2idx.pkl").write_bytes(pickle.dumps({7: 0, 2**33: 1}))
 
 
 def write_tsv(folder):
@@ -83,6 +92,24 @@ def test_truncated_features_are_named(write, name, tmp_path):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-11])
     with pytest.raises(InputError, match=f"{name}.*truncated"):
         import_features(tmp_path, PICTURES, tmp_path / "store.h5")
+
+
+@pytest.mark.parametrize("name", ["16-ban", "24-lxmert"])
+def test_other_layouts_give_mafs_regions(name, fixtures, tmp_path):
+    pictures = load_corpus(fixtures / "readers/tiny-release/captions.csv").pictures
+    found, clean = (import_features(fixtures / "readers" / n, pictures, tmp_path / n) for n in (name, "16-maf-clean"))
+    for field in ("features", "boxes", "counts"):
+        np.testing.assert_array_equal(found.read(list(pictures), field), clean.read(list(pictures), field))
+
+
+def test_a_fixed_number_of_regions_for_each_image(fixtures, tmp_path):
+    write_ban_with_two_each(tmp_path)
+    boxes, features, _ = import_features(tmp_path, PICTURES, tmp_path / "ban.h5")[f"{2**33}.jpg"]
+    assert (boxes.tolist(), features.tolist()) == (BOXES[2:4].tolist(), FEATURES[2:4].tolist())
+    scan = load_corpus(fixtures / "readers/25-scan")
+    store = import_features(scan.folder, scan.pictures, tmp_path / "scan.h5")
+    expected = np.load(scan.folder / "train_ims.npy")[1]
+    np.testing.assert_array_equal(store[scan.splits["train"][5].image].features, expected)
 
 
 def test_blobs_find_every_thing_in_the_frame_of_the_annotation(scenes, tmp_path):
@@ -148,6 +175,15 @@ def test_owlvit_covers_the_phrases_of_resized_photographs(real_data, tmp_path):
     store = extract_regions({c.image: corpus.pictures[c.image] for c in captions}, OwlVitExtractor(), tmp_path / "a.h5")
     assert store[captions[0].image].features.shape == (36, 512)
     assert ceilings(captions, store)["grounding_accuracy"] > 75
+
+
+def test_a_copy_of_the_detector_stands_in_for_it(real_data, tmp_path):
+    folder = snapshot_download(DETECTOR, revision=REVISIONS[DETECTOR], allow_patterns=["*.safetensors"])
+    assert OwlVitExtractor(weights=folder).name == OwlVitExtractor().name
+    with pytest.raises(InputError, match="expected a folder that holds"):
+        OwlVitExtractor(weights=tmp_path)
+    save_file({"weight": torch.ones(2)}, tmp_path / "model.safetensors")
+    assert OwlVitExtractor(weights=tmp_path).name != OwlVitExtractor().name
 
 
 @pytest.mark.skipif(not find_spec("torchvision"), reason="torchvision is not installed")

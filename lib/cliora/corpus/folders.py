@@ -83,16 +83,18 @@ def read_caption_files(folder: Path, encoding: str | None) -> tuple[CaptionFiles
         raise InputError(f"{folder}: {first} and {second} both hold captions; give the file to use")
     for path, name in names.items():
         if split := split_in_folders(name):
-            chosen[path] = chosen[path][0], [_within(path.parent, record, split) for record in chosen[path][1]]
+            chosen[path] = chosen[path][0], _within(path.parent, chosen[path][1], split)
     return chosen, [reason for path, reason in passed_over.items() if path not in chosen]
 
 
-def _within(folder: Path, record: Record, split: str) -> Record:
-    """A record of a split's own folder. Each such folder may have its own 0.png."""
-    caption = record.caption
-    if caption.image and not split_in_folders(caption.image) and "://" not in caption.image:
-        caption = replace(caption, image=f"{folder.name}/{caption.image}")
-    return Record(caption, record.split or split)
+def _within(folder: Path, records: list[Record], split: str) -> list[Record]:
+    """The records of a split's own folder. If the images lie there too, each such folder may have its own 0.png."""
+    has_images, found = any(path.suffix.lower() in SUFFIXES for path in files_within(folder)), []
+    for caption, own in records:
+        if has_images and caption.image and not split_in_folders(caption.image):
+            caption = replace(caption, image=f"{folder.name}/{caption.image}")
+        found.append(Record(caption, own or split))
+    return found
 
 
 def _may_hold_captions(path: Path) -> bool:

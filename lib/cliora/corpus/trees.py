@@ -87,7 +87,7 @@ def _has_labels(text: str) -> bool:
     """Whether brackets open with labels: mostly capitals, or the usual phrase labels, or a tag over every word."""
     text = re.sub(r"\(\s*\(\s*\)\s*\)", "", text)  # a failed parse says nothing
     capitals = sum(bool(_CAPITALS.fullmatch(head)) for head in re.findall(r"\(([^\s()]+)[\s(]", text))
-    phrases = len(re.findall(r"\(\s*(?:s|np|vp|pp|sbar|nt|x)(?:-[\w-]+)?[\s(]", text, re.IGNORECASE))
+    phrases = len(re.findall(r"\((?:\s*(?:S|[NVP]P|NT|X)|s|[nvp]p|nt)(?:-[\w-]+)?[\s(]", text))
     untagged = re.search(r"\)\s*[^\s()]|[^\s()]\s+[^\s()]+\s+[^\s)]|\(\s*\([^()]*\)", text, re.ASCII)
     tagged = not untagged and re.search(r"\)\s*\([^()]*\)\)", text)
     return 2 * capitals > text.count("(") or 5 * phrases > text.count("(") or bool(tagged)

@@ -78,8 +78,16 @@ class OwlVitExtractor:
         encoder = self._model.owlvit
         return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
 
-    @torch.no_grad()
     def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
+        found = []
+        for (boxes, features, labels), scores in self.propose(images):
+            kept = suppress(boxes, scores, count)
+            found.append(Regions(boxes[kept], features[kept], tuple(labels[index] for index in kept)))
+        return found
+
+    @torch.no_grad()
+    def propose(self, images: Sequence[Image.Image]) -> list[tuple[Regions, np.ndarray]]:
+        """For each image, a region for every patch, in the patches' order, and each one's best logit [P]."""
         resized = np.stack([np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)) for image in images])
         pixels = torch.tensor((resized / 255 - _MEAN) / _STD, dtype=torch.float32, device=self._device)
         grid = self._model.image_embedder(pixels.permute(0, 3, 1, 2), interpolate_pos_encoding=True)[0]
@@ -89,9 +97,5 @@ class OwlVitExtractor:
         boxes = torch.cat([centre - size / 2, centre + size / 2], -1).clamp(0, 1).cpu().numpy()
         features = torch.nn.functional.normalize(embeddings, dim=-1) * embeddings.shape[-1] ** 0.5
         scores, names = logits.cpu().max(-1)
-        found = []
-        for b in range(len(images)):
-            kept = suppress(boxes[b], scores[b].numpy(), count)
-            labels = tuple(self._names[index] for index in names[b, kept].tolist())
-            found.append(Regions(boxes[b, kept], features[b, kept].half().cpu().numpy(), labels))
-        return found
+        labels = [tuple(self._names[index] for index in own) for own in names.tolist()]
+        return list(zip(map(Regions, boxes, features.half().cpu().numpy(), labels), scores.numpy(), strict=True))
