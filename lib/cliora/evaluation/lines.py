@@ -1,13 +1,14 @@
 """One caption's prediction as a line of a file: writing ours, and reading any program's. See docs/parsing.md."""
 
 import json
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliora.corpus.text import is_punctuation, normalise, read_lines
-from cliora.corpus.trees import checked_spans, numbered_trees
+from cliora.corpus.decoding import TextFile
+from cliora.corpus.text import is_punctuation, normalise, read_text
+from cliora.corpus.trees import REMARKS, checked_spans, stream_trees
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
 from cliora.structure import Box, Parse, Span
@@ -106,23 +107,31 @@ def _brackets(node: Any) -> str:
 
 def read_prediction_lines(path: Path, keep_punctuation: bool, encoding: str | None) -> list[Line]:
     """Bracketed trees, or JSON lines: ours, DIORA's or the CLIORA release's."""
-    texts = read_lines(path, encoding)
-    if not texts:
+    file = TextFile(path, encoding)
+    texts = ((number, text) for number, text in file.filled() if not text.startswith(REMARKS))
+    if (first := next(texts, None)) is None:
         raise InputError(f"{path}: holds no predictions")
-    if texts[0][1].startswith("["):
-        raise InputError(f"{path}: is a JSON list; write one JSON object on each line")
-    if texts[0][1].startswith("{"):
-        lines = [_from_json(text, f"{path}, line {number}") for number, text in texts]
+    lines: Iterable[Line]
+    if first[1].startswith("{"):
+        places = ((f"{path}, line {number}", text) for number, text in chain([first], texts))
+        lines = (_from_json(_decoded(text, place), place) for place, text in places)
+    elif first[1].startswith("["):
+        entries = enumerate(_decoded(read_text(path, encoding), str(path)), start=1)
+        lines = (_from_json(entry, f"{path}, item {number}") for number, entry in entries)
     else:
-        lines = [Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in numbered_trees(path, encoding)]
-    return lines if keep_punctuation else [line.without_punctuation() for line in lines]
+        lines = (Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in stream_trees(file))
+    return list(lines if keep_punctuation else map(Line.without_punctuation, lines))
 
 
-def _from_json(text: str, place: str) -> Line:
+def _decoded(text: str, place: str) -> Any:
+    """Array libraries write whole numbers as 7.0, which is as good as 7 for a position or an image id."""
     try:
-        entry = json.loads(text)
+        return json.loads(text, parse_float=lambda x: int(x[:-2]) if x.endswith(".0") else float(x))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: not one whole JSON object ({error})") from error
+        raise InputError(f"{place}: not valid JSON ({error})") from error
+
+
+def _from_json(entry: Any, place: str) -> Line:
     if not isinstance(entry, dict):
         entry = {}
     if "tokens" in entry and ("spans" in entry or "phrases" in entry):
@@ -147,7 +156,7 @@ def _from_json(text: str, place: str) -> Line:
 def _tokens(words: object, place: str) -> tuple[str, ...]:
     if not isinstance(words, list) or not set(map(type, words)) <= {str}:
         raise InputError(f"{place}: the tokens must be a list of strings, not {words!r:.60}")
-    return tuple(map(normalise, words))
+    return tuple(map(normalise, map(str.strip, words)))
 
 
 def _from_nested(tree: list | str, place: str) -> tuple[tuple[str, ...], list[Span]]:

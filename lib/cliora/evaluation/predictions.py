@@ -223,6 +223,8 @@ def _parses(
     """Boxes are moved from the stored size of each of `pictures` to its frame."""
     if not any(line.nodes or line.phrases for line in lines):
         return list(map(_tree, captions, lines))
+    if all(max(box) <= 1 for line in lines for boxes in (line.nodes, line.phrases) for box in boxes.values()):
+        raise InputError(f"{path}: no coordinate is above 1; give the boxes in pixels, not as fractions of the image")
     framed = {c.image: p for c in captions if (p := pictures.get(c.image or "")) and p.size}
     sizes = {image: stored_size(picture) for image, picture in framed.items()}
     parses, unboxed, beyond = [], 0, []
