@@ -114,7 +114,7 @@ function drawPicture(row, source, room, bind) {
     lit.replaceChildren();
     if (item?.reference) lit.append(rectangle(item.reference, { class: "reference" }));
     if (!item?.box) return;
-    const style = `--colour:${item.colour ?? ("lane" in item ? "var(--wrong)" : "#444")}`;
+    const style = `--colour:${item.colour ?? ("lane" in item ? "var(--wrong)" : "#ffc400")}`;
     lit.append(rectangle(item.box, { class: "halo" }), rectangle(item.box, { class: classes({ lit: true, guess: item.guess }), style }));
   }
   return [make("div", { class: "picture", style }, image, canvas, boxes), light];
