@@ -176,6 +176,12 @@ def test_what_is_skipped_is_listed(tmp_path):
     ]
 
 
+def test_ids_that_a_data_frame_made_floats_find_their_images(tmp_path):
+    (tmp_path / "a.csv").write_text("image,caption,split\n7.0,a \x1b[32mdog\x1b[0m,val\nNaN,a cat,val\n8.0,,\n")
+    corpus = load_corpus(tmp_path)
+    assert [(c.image, c.tokens) for c in corpus.splits["val"]] == [("7", ("a", "dog"))] and len(corpus.skipped) == 2
+
+
 def test_a_drawn_split_is_by_image_and_ignores_the_order_of_rows(tmp_path):
     rows, found = [(f"{image}.jpg", f"caption {k}") for image in range(50) for k in range(3)], []
     for ordered in (rows, rows[::-1]):

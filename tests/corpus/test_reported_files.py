@@ -258,6 +258,14 @@ def test_of_several_sizes_in_an_archive_the_largest_is_read_and_named(tmp_path, 
     assert "glove.3d.txt" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "row", ["https://photos.invalid/a.jpg\tA dog", "A dog\thttps://photos.invalid/a\tdog,pet\t0.9"]
+)
+def test_a_caption_beside_an_address(row, tmp_path):
+    (tmp_path / "a.tsv").write_text(row)
+    assert texts(tmp_path) == ["a dog"]
+
+
 def test_a_compressed_table_is_found_in_its_folder(tmp_path):
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"caption\nA dog\n"))
     assert texts(tmp_path) == ["a dog"]

@@ -21,7 +21,7 @@ COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.op
 _ADVICE = "Save it as UTF-8, or name its encoding (--encoding, or the parameter encoding), such as gbk or cp1251"
 # Windows-1252 decodes nearly any bytes, so it is ruled out by a UTF-8 character or by a whole word beyond ASCII.
 _NOT_WESTERN = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}|(?:[\x80-\xff] ?){4}")
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the second kind stands for bytes that did not decode
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of bad bytes
 
 
 def inner_suffix(path: Path) -> str:
@@ -55,7 +55,9 @@ class TextFile:
             try:
                 for number, line in enumerate(file, start=1):
                     if not line.isascii() or "\0" in line:
-                        if _NOT_TEXT.search(line):
+                        if "\0" in line:
+                            raise InputError(f"{self.path}, line {number}: binary, or has a NUL character. {_ADVICE}")
+                        if _UNDECODED.search(line):
                             raise InputError(f"{self.path}, line {number}: not text in {self._encoding}. {_ADVICE}")
                         line = unicodedata.normalize("NFC", line.lstrip("\ufeff"))  # joined files keep their marks
                     yield number, line.removesuffix("\n")

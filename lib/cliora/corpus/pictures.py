@@ -116,7 +116,7 @@ def _rgb(image: "Image.Image") -> "Image.Image":
 
 def image_key(name: str) -> str:
     """What the spellings of one image share: ``42``, ``0042.JPG`` and ``val/COCO_val2014_000000000042.jpg``."""
-    path = PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/").lower())
+    path = PurePosixPath(unicodedata.normalize("NFKC", name).replace("\\", "/").lower())
     stem = path.stem if path.suffix in SUFFIXES else path.name
     number = re.fullmatch(r"(?:coco_[a-z]+\d+_)?0*(\d+)", stem)
     return number[1] if number else stem

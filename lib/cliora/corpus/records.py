@@ -19,6 +19,8 @@ _NAMES = {
 }
 SPLIT_NAMES = {"train": "train", "training": "train", "restval": "train", "test": "test", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(("val", "dev", "valid", "validation"), "val")
+# One empty cell turns a data frame's column of ids into floats, and is itself written as NaN.
+_DISGUISED_ID = re.compile(r"^(?:(\d+)\.0|nan|#?n/a)$", re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -46,12 +48,12 @@ def make_record(place: str, text: object, image: object = None, split: object = 
     """Check and tokenise one caption. `image` is None if the file has no images, and empty if this row has none."""
     if not isinstance(text, str):
         raise InputError(f"{place}: the caption must be text, not {text!r:.60}")
-    if isinstance(image, bool) or not isinstance(image, str | int | None):
+    if isinstance(image, bool) or not isinstance(image, str | int | float | None):
         raise InputError(f"{place}: the image must be a name or a number, not {image!r:.60}")
-    name = None if image is None else str(image).strip()
+    name = None if image is None else _DISGUISED_ID.sub(r"\1", str(image).strip())
     if name and re.fullmatch(r"\d[.,]\d+E\+\d+", name):
         raise InputError(f"{place}: a spreadsheet has rounded the image id to {name}; format the column as text")
     named = None if split is None else str(split).strip().lower()
-    if named is not None and named not in SPLIT_NAMES:
+    if named is not None and named not in SPLIT_NAMES and (named or text):
         raise InputError(f"{place}: the split must be train, val or test, not {split!r}")
-    return Record(Caption(tokenise(text), name, place=place), named and SPLIT_NAMES[named])
+    return Record(Caption(tokenise(text), name, place=place), SPLIT_NAMES.get(named or ""))

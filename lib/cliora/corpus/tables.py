@@ -47,8 +47,10 @@ def read_table(path: Path, lines: Lines) -> tuple[str, Iterator[Record]] | None:
         if (match := _TOKEN_ROW.match(line)) and (match[1] == "\t" or _FILE_ANYWHERE.search(line)):
             records = _records(path, number - 1, ["image", "caption"], match[1], lines)
             return "Flickr token file", map(_without_number, records)
-        header = ["image" if ADDRESS.fullmatch(cell.strip(' "')) else "caption" for cell in line.split("\t")]
+        cells = line.split("\t")  # Conceptual Captions' labelled files have further columns
+        header = ["image" if ADDRESS.fullmatch(cell.strip(' "')) else "caption" for cell in cells[:2]]
         if sorted(header) == ["caption", "image"]:
+            header += ["other"] * len(cells[2:])
             return "captions with addresses", _records(path, number - 1, header, "\t", lines)
         if _FILE_ANYWHERE.search(line):  # a row, so neither a title nor a plain caption
             break

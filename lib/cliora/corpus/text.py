@@ -21,6 +21,7 @@ _TAG = re.compile(
     r"(?:\s+[\w-]+=[^<>]*)?\s*/?>",
     re.IGNORECASE,
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # as a terminal's log keeps it
 _INVISIBLE = {0x200B: " ", 0xFEFF: "", 0xAD: ""}
 _CLITIC = r"n't|'(?:s|re|ve|ll|d|m)"
 _WHOLE = re.compile(rf"{_CLITIC}|<unk>|'n'?|'em|'\d\ds|#\w+|[.-]\d+|(?:\w\.){{2,}}|(?:mrs?|ms|dr|st|mt|jr|vs)\.")
@@ -53,7 +54,7 @@ def tokenise(line: str) -> tuple[str, ...]:
 
     HTML tags and markers such as ``<start>`` are removed, and the Moses tokeniser's escapes undone.
     """
-    line = _TAG.sub(lambda tag: "" if tag[1] else " ", _unescaped(line)).replace(" @-@ ", "-")
+    line = _TAG.sub(lambda tag: "" if tag[1] else " ", _unescaped(_COLOUR.sub("", line))).replace(" @-@ ", "-")
     words = list(map(normalise, (line if line.isascii() else line.translate(_INVISIBLE)).split()))
     # Only a line that ends in a separate mark tells us that a full stop within it is an abbreviation's.
     tokenised = bool(words) and words[-1].isascii() and is_punctuation(words[-1])
