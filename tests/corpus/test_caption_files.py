@@ -38,6 +38,7 @@ FILES = {
     "captions.txt": table(),
     "semicolons.csv": "My holiday;;\n;;\n" + table(";", (" Image Name", "CAPTION")).replace("\n", ";\n;;\n"),
     "swapped.tsv": table("\t", ("notes", "Text", "file_name"), [("", text, image) for image, text in ROWS]),
+    "indexed.tsv": table("\t", ("", "image", "caption"), [(k, *row) for k, row in enumerate(ROWS)]),
     "unquoted.csv": "image,caption\n" + "".join(f"{image},{text}\n" for image, text in ROWS),
     "results.csv": "image_name| comment_number| comment\n{}| 0| {}\n{}| 4   {}\n{}| 0| {}\n".format(*sum(ROWS, ())),
     "Flickr8k.token.txt": "".join(f"{image}#{k}\t{text}\n" for k, (image, text) in enumerate(ROWS)),

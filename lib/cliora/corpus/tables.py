@@ -30,7 +30,8 @@ Lines = Iterable[tuple[int, str]]  # numbered; each iteration starts at the firs
 
 def read_table(path: Path, lines: Lines) -> tuple[str, Iterator[Record]] | None:
     """The table's kind and its records, which are read as they are asked for; or None if `lines` are no table."""
-    filled = list(islice(((number, line.strip()) for number, line in lines if line.strip()), _TITLE_LINES))
+    # A leading tab stays: it is an unnamed column, such as a data frame's index.
+    filled = list(islice(((number, line.rstrip().lstrip(" ")) for number, line in lines if line.strip()), _TITLE_LINES))
     named_table = inner_suffix(path) in (".csv", ".tsv", *SPREADSHEETS)
     # In a plain file, only the pair of columns tells a header from a caption that begins "Text, ...".
     for needed in ({"caption", "image"}, {"caption"})[: 1 + named_table]:
