@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from cliora.chart.fused import Backend, resolve_backend
+from cliora.chart.backends import Backend, resolve_backend
 from cliora.errors import ClioraError, InputError
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log

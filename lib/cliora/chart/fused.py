@@ -1,195 +1,201 @@
-"""`table.Table` with all the per-split work of a width as one operation that has its own backward pass.
+"""`table.Table` with all the work of a width as one operation that has its own backward pass.
 
 Autograd would keep several [c, B, K, D] tensors for every width. This operation keeps no per-split vector:
 it rebuilds them from the table's cells. Beside the cells it holds each split's score and weight, and for
 ``per_split`` one bit per unit of the outer ReLU, which saves repeating the largest matrix product.
 
-The table is filled in place, outside autograd. What autograd sees is a pair of *handles*, zero-stride tensors
-of the table's shape, which every operation consumes and returns anew. That chain orders the backward pass, and
-the handles' gradient is the table's: one buffer, handed down the chain, to which each width adds in place.
+The table is filled in place, outside autograd. What autograd sees is a *handle*, which the weights give and which
+every width consumes and returns anew. That chain orders the backward pass: its end makes the buffers for the
+gradients of the table and the weights, each width adds to them in place, and its start hands over the weights'.
 """
 
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cliora.chart.table import Mixed, Table
-
-Backend = Literal["auto", "torch", "numba", "triton"]
+from cliora.chart.products import add_product, product, product_dtype
+from cliora.chart.table import Mixed, Weights
 
 # Per-split vectors exist only in chunks of about this many numbers: on a CPU, few enough to stay in cache.
-_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 27}
+_CHUNK = {"cpu": 1 << 19, "cuda": 1 << 27}
 
 
-@cache
-def resolve_backend(backend: Backend, device_type: str) -> str:
-    """The implementation that `backend` means on this kind of device."""
-    if backend != "auto":
-        return backend
-    native = {"cpu": "numba", "cuda": "triton"}.get(device_type)
-    return native if native and find_spec(native) else "torch"
-
-
-def make_table(backend: Backend, like: Tensor, rows: int) -> "Table | FusedTable":
-    """An empty table for the captions of `like` [B, n, D]."""
-    name = resolve_backend(backend, like.device.type)
-    if name == "torch":
-        return Table(like, rows)
-    return FusedTable(like, rows, import_module(f"cliora.chart.kernels_{name}"))
-
-
-def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """For the two big buffers. NumPy asks Linux for huge pages, which saves a tenth of a step in page faults."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
-    return torch.zeros(shape, dtype=dtype, device=device)
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = torch.from_numpy(np.empty(size + 64, np.uint8))
+    return raw[-raw.data_ptr() % 64 :][:size].view(dtype).view(shape)  # starts on a cache line
 
 
-class _Store(NamedTuple):
-    vectors: Tensor  # [R, B, 2, D]: hidden, key
+class _Gradients(NamedTuple):
+    vectors: Tensor  # [R, B, 2, D]
     scores: Tensor  # [R, B]
-    kernels: ModuleType
+    weights: Weights  # its `outer_bias` is [B, D]: a row for each caption, so that threads share none
+
+
+class _Store:
+    """What the widths share. It holds no handle, so it goes when the graph does."""
+
+    def __init__(self, like: Tensor, rows: int, weights: Weights, per_split: bool, kernels: ModuleType) -> None:
+        batch, _, dim = like.shape
+        # Under bf16 autocast the vectors are stored and multiplied in bf16. Scores, sums and gradients never are.
+        stored, self.exact = product_dtype(like), torch.promote_types(like.dtype, torch.float32)
+        self.vectors = _empty((rows, batch, 2, dim), stored, like.device)  # hidden, key
+        self.scores = like.new_empty(rows, batch, dtype=self.exact)
+        self.weights = Weights(*(weight.detach().to(stored).contiguous() for weight in weights))
+        self.transposed = Weights(*(weight.t().contiguous() for weight in self.weights))
+        self.outer_bias, self.no_bias = weights.outer_bias.detach(), self.scores.new_zeros(dim)
+        self.per_split, self.kernels = per_split, kernels
+        self.gradients: _Gradients | None = None
+
+    def zero_gradients(self) -> None:
+        (_, batch, _, dim), zeros = self.vectors.shape, self.scores.new_zeros
+        self.gradients = _Gradients(
+            _empty(self.vectors.shape, self.exact, self.vectors.device).zero_(),
+            zeros(self.scores.shape),
+            Weights(*(zeros(weight.shape) for weight in self.weights[:-1]), zeros(batch, dim)),
+        )
+
+    def chunks(self, p: Tensor) -> list[slice]:
+        """Slices of the cells of `p` [c, B, K]."""
+        step = max(_CHUNK[p.device.type] // (p[0].numel() * self.vectors.shape[-1]), 1)
+        return [slice(start, start + step) for start in range(0, len(p), step)]
 
 
 class FusedTable:
-    """The interface of `table.Table`, on the kernels of one device."""
+    """The interface of `table.Table`, on the kernels of one device. Each `mix` follows one `put`."""
 
-    def __init__(self, like: Tensor, rows: int, kernels: ModuleType) -> None:
-        batch, _, dim = like.shape
-        # Under bf16 autocast the vectors are stored in bf16. Scores, sums and gradients never are.
-        exact = torch.promote_types(like.dtype, torch.float32)
-        stored = torch.get_autocast_dtype("cuda") if like.is_cuda and torch.is_autocast_enabled() else exact
-        vectors = _zeros((rows, batch, 2, dim), stored, like.device)
-        scores = like.new_empty(rows, batch, dtype=exact)
-        self._store = _Store(vectors, scores, kernels)
-        zero = scores.new_zeros(())
-        self._handles = (zero.expand(vectors.shape), zero.expand(scores.shape))
+    def __init__(self, like: Tensor, rows: int, weights: Weights, per_split: bool, kernels: ModuleType) -> None:
+        self._store = _Store(like, rows, weights, per_split, kernels)
+        self._handle = _Start.apply(self._store, *weights)
 
-    def put(self, start: int, vector: Tensor, score: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        self._handles = _Put.apply(*self._handles, self._store, start, vector, score, weight, bias)
+    def put(self, vector: Tensor, score: Tensor, as_first: int | None, as_second: int | None) -> None:
+        self._cells = vector, score, as_first, as_second
 
-    def mix(self, first: Tensor, second: Tensor, layer: nn.Linear | None) -> Mixed:
-        weight, bias = (None, None) if layer is None else (layer.weight, layer.bias)
-        outputs = _Mix.apply(*self._handles, self._store, first, second, weight, bias)
-        self._handles = outputs[:2]
-        return Mixed(*outputs[2:])
+    def mix(self, first: Tensor, second: Tensor) -> Mixed:
+        self._handle, *mixed = _Width.apply(self._handle, *self._cells, first, second, self._store)
+        return Mixed(*mixed)
 
 
-class _Put(torch.autograd.Function):
+class _Start(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        vectors: Tensor,
-        scores: Tensor,
-        store: _Store,
-        start: int,
-        vector: Tensor,
-        score: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        ctx.rows = rows = slice(start, start + len(score))
-        dim, stored = vector.shape[-1], store.vectors.dtype
-        x, weight = vector.reshape(-1, dim).to(stored), weight.to(stored)
-        out = store.vectors[rows].view(-1, 2 * dim)  # the products go straight into the table
-        if bias is None:
-            torch.mm(x, weight.T, out=out)
-        else:
-            torch.addmm(bias.to(stored), x, weight.T, out=out[:, :dim])
-            out[:, dim:] = x
-        store.scores[rows] = score
-        ctx.save_for_backward(x, weight)
-        return vectors.detach(), scores.detach()
+    def forward(ctx: Any, store: _Store, *weights: Tensor) -> Tensor:
+        ctx.store = store
+        ctx.save_for_backward(*weights)  # so that autograd notices a change to them before the backward pass
+        return store.scores.new_empty(0)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_table: Tensor, d_scores: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        dim, d_score = x.shape[1], d_scores[ctx.rows].clone()
-        # Every reader of these rows is later in the chain, so their gradient is complete.
-        d_out = d_table[ctx.rows].view(-1, 2 * dim).to(x.dtype)
-        if len(weight) == 2 * dim:
-            d_x, d_weight, d_bias = d_out @ weight, d_out.T @ x, None
-        else:
-            d_hidden, d_key = d_out.split(dim, 1)
-            d_x, d_weight, d_bias = torch.addmm(d_key, d_hidden, weight), d_hidden.T @ x, d_hidden.sum(0)
-        return d_table, d_scores, None, None, d_x.view(*d_score.shape, dim), d_score, d_weight, d_bias
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        _, d_weights, ctx.store.gradients = ctx.saved_tensors, ctx.store.gradients.weights, None
+        return None, *d_weights[:-1], d_weights.outer_bias.sum(0)
 
 
-def _chunks(p: Tensor, dim: int) -> list[slice]:
-    """Slices of the cells of `p` [c, B, K]."""
-    step = max(_CHUNK[p.device.type] // (p[0].numel() * dim), 1)
-    return [slice(start, start + step) for start in range(0, len(p), step)]
+class _Width(torch.autograd.Function):
+    """Put the cells of the last width into the table, and mix the next."""
 
-
-class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        vectors: Tensor,
-        scores: Tensor,
-        store: _Store,
+        handle: Tensor,
+        cells: Tensor,
+        cell_scores: Tensor,
+        as_first: int | None,
+        as_second: int | None,
         first: Tensor,
         second: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
+        store: _Store,
     ) -> tuple[Tensor, ...]:
-        table, kernels = store.vectors, store.kernels
-        (_, batch, _, dim), (cells, splits) = table.shape, first.shape
-        split_scores, p = (store.scores.new_empty(cells, batch, splits) for _ in range(2))
-        score, vector = p.new_empty(cells, batch), p.new_empty(cells, batch, dim)
-        kernels.weigh(table, store.scores, first, second, split_scores, p, score)
-        active = None
-        if weight is None or bias is None:
-            kernels.pool(table, first, second, p, vector)
-        else:
-            active = p.new_empty(cells, batch, (splits + 7) // 8, dim, dtype=torch.uint8)
-            cast = weight.to(table.dtype)
-            for part in _chunks(p, dim):
+        table, kernels, weights = store.vectors, store.kernels, store.transposed
+        (_, batch, _, dim), (count, splits), new = table.shape, first.shape, store.scores.new_empty
+        x = cells.reshape(-1, dim).to(table.dtype)
+        if as_first is not None:  # the products go straight into the table
+            rows = slice(as_first, as_first + len(cells))
+            product(x, weights.first, out=table[rows].view(-1, 2 * dim))
+            store.scores[rows] = cell_scores
+        if as_second is not None:
+            rows = slice(as_second, as_second + len(cells))
+            hidden, key = table[rows].view(-1, 2, dim).unbind(1)
+            add_product(hidden.copy_(weights.second_bias), x, weights.second)
+            key.copy_(x)
+            store.scores[rows] = cell_scores
+
+        split_scores, p, score = new(count, batch, splits), new(count, batch, splits), new(count, batch)
+        vector, scale = new(count, batch, dim), new(count, batch)
+        if store.per_split:
+            kept, total = new(count, batch, (splits + 7) // 8, dim, dtype=torch.uint8), new(count, batch, dim)
+            for part in store.chunks(p):
                 hidden = table.new_empty(*p[part].shape, dim)
-                kernels.expand(table, first[part], second[part], hidden)
-                kernels.collect(F.linear(hidden, cast), bias, p[part], vector[part], active[part])
-        ctx.store = store
+                outputs = split_scores[part], p[part], score[part], hidden
+                kernels.mix(batch, table, store.scores, first[part], second[part], *outputs, True)
+                products = product(hidden.view(-1, dim), weights.outer).view_as(hidden)
+                kernels.collect(batch, products, store.outer_bias, p[part], total[part], kept[part])
+            kernels.normalise(batch, total, store.no_bias, vector, scale)
+        else:
+            hidden = new(count, batch, 1, dim)
+            kernels.mix(batch, table, store.scores, first, second, split_scores, p, score, hidden, False)
+            kept = hidden.view(-1, dim).to(table.dtype)
+            kernels.normalise(batch, product(kept, weights.outer).view_as(vector), store.outer_bias, vector, scale)
+        ctx.store, ctx.starts = store, (as_first, as_second)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(first, second, split_scores, p, score, weight, bias, active)
-        return vectors.detach(), scores.detach(), vector, score, split_scores
+        ctx.save_for_backward(x, first, second, split_scores, p, score, vector, scale, kept)
+        return new(0), vector, score, split_scores
 
     @staticmethod
     @once_differentiable
-    def backward(
-        ctx: Any, d_table: Tensor | None, d_scores: Tensor | None, *grads: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        table, scores, kernels = ctx.store
-        first, second, split_scores, p, score, weight, bias, active = ctx.saved_tensors
-        if d_table is None or d_scores is None:  # the end of the chain
-            d_table, d_scores = _zeros(table.shape, scores.dtype, table.device), torch.zeros_like(scores)
-        dim, d_p = table.shape[-1], torch.zeros_like(p)
+    def backward(ctx: Any, d_handle: Tensor | None, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        store, (as_first, as_second) = ctx.store, ctx.starts
+        table, kernels, weights = store.vectors, store.kernels, store.weights
+        x, first, second, split_scores, p, score, vector, scale, kept = ctx.saved_tensors
+        if d_handle is None:  # the end of the chain
+            store.zero_gradients()
+        (d_table, d_scores, d_weights), (count, batch, dim) = store.gradients, vector.shape
         d_vector, d_score, d_splits = (
-            p.new_zeros(shape) if grad is None else grad.contiguous()
-            for grad, shape in zip(grads, ((*score.shape, dim), score.shape, p.shape), strict=True)
+            torch.zeros_like(output) if grad is None else grad.contiguous()
+            for grad, output in zip(grads, (vector, score, p), strict=True)
         )
-        d_weight = d_bias = None
-        if weight is None:
-            kernels.pool_backward(table, first, second, p, d_vector, d_table, d_p)
-        else:
-            d_weight, cast = torch.zeros_like(weight), weight.to(table.dtype)
-            d_biases = p.new_zeros(p.shape[1], dim)
-            for part in _chunks(p, dim):
+        d_p = torch.zeros_like(p)
+        by_cell = first, second, split_scores, p, score, d_splits, d_p, d_score
+        if store.per_split:
+            d_total = torch.empty_like(vector)
+            kernels.normalise_backward(batch, vector, scale, d_vector, d_total, p.new_zeros(batch, dim))
+            for part in store.chunks(p):
                 # With m the gradient masked by the outer ReLU and z the hidden vector, a split's
                 # d_p = m·(W₂z + b₂) = (W₂ᵀm)·z + m·b₂, and W₂ᵀm is needed for d_z anyway.
                 masked = table.new_empty(*p[part].shape, dim)
-                kernels.spread(d_vector[part], active[part], bias, p[part], masked, d_p[part], d_biases)
-                buffer = masked @ cast  # W₂ᵀm, which the kernel replaces by p·z
-                kernels.expand_backward(table, first[part], second[part], p[part], buffer, d_table, d_p[part])
-                d_weight += masked.view(-1, dim).T @ buffer.view(-1, dim)
-            d_bias = d_biases.sum(0)
-        kernels.weigh_backward(table, first, second, split_scores, p, score, d_splits, d_p, d_score, d_table, d_scores)
-        return d_table, d_scores, None, None, None, d_weight, d_bias
+                sums = d_p[part], d_weights.outer_bias
+                kernels.spread(batch, d_total[part], kept[part], store.outer_bias, p[part], masked, *sums)
+                buffer = product(masked.view(-1, dim), weights.outer)  # W₂ᵀm, which the kernel replaces by p·z
+                own = (tensor[part] for tensor in by_cell)
+                kernels.mix_backward(batch, table, *own, buffer.view_as(masked), d_table, d_scores, True)
+                add_product(d_weights.outer, masked.view(-1, dim).T, buffer)
+        else:
+            d_total = table.new_empty(count * batch, dim)
+            kernels.normalise_backward(batch, vector, scale, d_vector, d_total.view_as(vector), d_weights.outer_bias)
+            add_product(d_weights.outer, d_total.T, kept)
+            d_hidden = product(d_total, weights.outer).view(count, batch, 1, dim)
+            kernels.mix_backward(batch, table, *by_cell, d_hidden, d_table, d_scores, False)
+
+        # Every reader of the rows that this width put is later in the chain, so their gradient is complete.
+        count = len(x) // batch
+        if as_second is not None:
+            rows = slice(as_second, as_second + count)
+            d_hidden, d_key = d_table[rows].view(-1, 2, dim).unbind(1)
+            d_weights.second_bias.add_(d_hidden.sum(0))
+            d_x, d_cell_scores, d_hidden = d_key.clone(), d_scores[rows], d_hidden.to(x.dtype)
+            add_product(d_x, d_hidden, weights.second)
+            add_product(d_weights.second, d_hidden.T, x)
+        else:
+            d_x, d_cell_scores = p.new_zeros(x.shape), p.new_zeros(count, batch)
+        if as_first is not None:
+            rows = slice(as_first, as_first + count)
+            d_both, d_cell_scores = d_table[rows].view(-1, 2 * dim).to(x.dtype), d_cell_scores + d_scores[rows]
+            add_product(d_x, d_both, weights.first)
+            add_product(d_weights.first, d_both.T, x)
+        return p.new_empty(0), d_x.view(count, batch, dim), d_cell_scores, None, None, None, None, None

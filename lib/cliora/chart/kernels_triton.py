@@ -194,7 +194,8 @@ def _over_splits(kernel: Any, table: Tensor, first: Tensor, *tensors: Tensor, **
     kernel[(batch * cells,)](table, first, *tensors, batch, splits, dim, BLOCK=block, **constants)
 
 
-def weigh(
+def mix(
+    batch: int,
     table: Tensor,
     scores: Tensor,
     first: Tensor,
@@ -202,13 +203,17 @@ def weigh(
     split_scores: Tensor,
     p: Tensor,
     score: Tensor,
+    hidden: Tensor,
+    per_split: bool,
 ) -> None:
     _over_splits(_dot, table, first, second, scores, split_scores)
     p.copy_(split_scores.softmax(-1))
     score.copy_((p * split_scores).sum(-1))
+    _over_splits(_pool, table, first, second, p, hidden, SUM=not per_split)
 
 
-def weigh_backward(
+def mix_backward(
+    batch: int,
     table: Tensor,
     first: Tensor,
     second: Tensor,
@@ -218,42 +223,39 @@ def weigh_backward(
     d_splits: Tensor,
     d_p: Tensor,
     d_score: Tensor,
+    d_hidden: Tensor,
     d_table: Tensor,
     d_scores: Tensor,
+    per_split: bool,
 ) -> None:
+    _over_splits(_pool_backward, table, first, second, p, d_hidden, d_table, d_p, PER_SPLIT=per_split)
     through_score = d_score[..., None] * (1 + (split_scores - score[..., None]))
     total = d_splits + p * (d_p - (p * d_p).sum(-1, keepdim=True) + through_score)
     _over_splits(_dot_backward, table, first, second, total, d_table, d_scores)
 
 
-def pool(table: Tensor, first: Tensor, second: Tensor, p: Tensor, vector: Tensor) -> None:
-    _over_splits(_pool, table, first, second, p, vector, SUM=True)
+def normalise(batch: int, x: Tensor, bias: Tensor, vector: Tensor, scale: Tensor) -> None:
+    y = x + bias
+    scale.copy_(y.norm(dim=-1).clamp_min(1e-8).reciprocal())
+    vector.copy_(y * scale[..., None])
 
 
-def pool_backward(
-    table: Tensor, first: Tensor, second: Tensor, p: Tensor, d_vector: Tensor, d_table: Tensor, d_p: Tensor
+def normalise_backward(
+    batch: int, vector: Tensor, scale: Tensor, d_vector: Tensor, d_x: Tensor, d_biases: Tensor
 ) -> None:
-    _over_splits(_pool_backward, table, first, second, p, d_vector, d_table, d_p, PER_SPLIT=False)
+    grad = (d_vector - vector * (d_vector * vector).sum(-1, keepdim=True)) * scale[..., None]
+    d_x.copy_(grad)
+    d_biases += grad.sum(0)
 
 
-def expand(table: Tensor, first: Tensor, second: Tensor, hidden: Tensor) -> None:
-    _over_splits(_pool, table, first, second, hidden, hidden, SUM=False)  # without SUM, p is never read
-
-
-def expand_backward(
-    table: Tensor, first: Tensor, second: Tensor, p: Tensor, buffer: Tensor, d_table: Tensor, d_p: Tensor
-) -> None:
-    _over_splits(_pool_backward, table, first, second, p, buffer, d_table, d_p, PER_SPLIT=True)
-
-
-def collect(products: Tensor, bias: Tensor, p: Tensor, vector: Tensor, active: Tensor) -> None:
-    cells, batch, splits, dim = products.shape
+def collect(batch: int, products: Tensor, bias: Tensor, p: Tensor, vector: Tensor, active: Tensor) -> None:
+    cells, _, splits, dim = products.shape
     _collect[(batch * cells,)](products, bias, p, vector, active, splits, dim, BLOCK=triton.next_power_of_2(dim))
 
 
 def spread(
-    d_vector: Tensor, active: Tensor, bias: Tensor, p: Tensor, masked: Tensor, d_p: Tensor, d_biases: Tensor
+    batch: int, d_vector: Tensor, active: Tensor, bias: Tensor, p: Tensor, masked: Tensor, d_p: Tensor, d_biases: Tensor
 ) -> None:
-    cells, batch, splits, dim = masked.shape
+    cells, _, splits, dim = masked.shape
     block = triton.next_power_of_2(dim)
     _spread[(batch * cells,)](d_vector, active, bias, p, masked, d_p, d_biases, batch, splits, dim, BLOCK=block)

@@ -4,7 +4,7 @@ A caption of n words has C = n(n + 1)/2 cells, ordered by width and then by star
 """
 
 from functools import cache, lru_cache
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from torch import Tensor
 from cliora.structure import Span
 
 Width = TypeVar("Width", int, Tensor)
+Order = Literal["children", "sibling_first", "parent_first"]
 
 
 @cache
@@ -57,3 +58,22 @@ def contexts(n: int, width: int) -> tuple[Tensor, Tensor]:
     sibling = torch.where(on_left, _cell(n, k, i), _cell(n, j, k))
     parent = torch.where(on_left, _cell(n, k, j), _cell(n, i, k))
     return sibling, parent
+
+
+@lru_cache(maxsize=8192)
+@torch.inference_mode(False)
+def operand_rows(n: int, width: int, order: Order, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The rows in `table.Table` of the first and of the second operand, [cells, splits].
+
+    The table has three blocks of C rows: inside cells as first operands, inside cells as second operands,
+    and outside cells in the one role that they play.
+    """
+    size = n * (n + 1) // 2
+    if order == "children":
+        left, right = children(n, width)
+        first, second = left, size + right
+    else:
+        sibling, parent = contexts(n, width)
+        parent = 2 * size + parent
+        first, second = (sibling, parent) if order == "sibling_first" else (parent, size + sibling)
+    return first.to(device), second.to(device)

@@ -1,7 +1,6 @@
 """The inside and outside passes that DIORA and CLIORA share (Eq. 2 to 5), one span width at a time."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -9,8 +8,9 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from cliora.chart import layout
-from cliora.chart.fused import Backend, FusedTable, make_table
-from cliora.chart.table import Mixed, Table
+from cliora.chart.backends import Backend, make_table, resolve_backend
+from cliora.chart.small import LARGEST_DIM, Attention, small_passes
+from cliora.chart.table import Weights
 
 Composition = Literal["per_split", "pooled"]
 
@@ -44,27 +44,6 @@ class Cells(NamedTuple):
     split_scores: list[Tensor]  # for width w = 2 … n, [B, n − w + 1, w − 1]
     outside_vector: Tensor | None = None  # [B, C, D]
     outside_score: Tensor | None = None  # [B, C]
-
-
-@lru_cache(maxsize=8192)
-def _operand_rows(
-    n: int, width: int, order: Literal["children", "sibling_first", "parent_first"], device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """The table rows of the first and of the second operand, [cells, splits].
-
-    The table has three blocks of C rows: inside cells as first operands, inside cells as second operands,
-    and outside cells in the one role that they play.
-    """
-    size = n * (n + 1) // 2
-    with torch.inference_mode(False):  # cached, so training may meet these tensors later
-        if order == "children":
-            left, right = layout.children(n, width)
-            first, second = left, size + right
-        else:
-            sibling, parent = layout.contexts(n, width)
-            parent = 2 * size + parent
-            first, second = (sibling, parent) if order == "sibling_first" else (parent, size + sibling)
-        return first.to(device), second.to(device)
 
 
 def _joined(levels: list[Tensor]) -> Tensor:
@@ -102,6 +81,11 @@ class Chart(nn.Module):
         self.bilinear = nn.Parameter(torch.randn(dim, dim))  # W
         self.root = nn.Parameter(torch.randn(dim))
 
+    def takes_small(self, leaves: Tensor) -> bool:
+        """Whether `small` serves these `leaves`, if they have no fusion or an `Attention`."""
+        numba = resolve_backend(self.backend, leaves.device.type) == "numba" and not torch.is_autocast_enabled("cpu")
+        return numba and self.composition == "pooled" and leaves.shape[-1] <= LARGEST_DIM
+
     def forward(self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True) -> Cells:
         """Run the passes over unit vectors `leaves` [B, n, D].
 
@@ -109,12 +93,14 @@ class Chart(nn.Module):
         """
         batch, n, dim = leaves.shape
         size = n * (n + 1) // 2
-        table = make_table(self.backend, leaves, (3 if outside else 2) * size)
         left, right = self.layer1.weight.split(dim, dim=1)
-        as_first, as_second = (
-            (torch.cat([left, self.bilinear.T]), None),
-            (right.contiguous(), self.layer1.bias),
-        )
+        first = torch.cat([left, self.bilinear.T])
+        weights = Weights(first, right, self.layer1.bias, self.layer2.weight, self.layer2.bias)
+        if self.takes_small(leaves) and (fuse is None or isinstance(fuse, Attention)):
+            root = unit(self.root) if outside else None
+            inner, score, outer, outer_score, *splits = small_passes(leaves, root, weights, fuse, self.sibling_first)
+            return Cells(inner, score, splits, outer, outer_score) if outside else Cells(inner, score, splits)
+        table = make_table(self.backend, leaves, (3 if outside else 2) * size, weights, self.composition == "per_split")
 
         def fused(level: Tensor) -> Tensor:  # [c, B, D], as every level is until it is returned
             return (fuse(level.transpose(0, 1)).transpose(0, 1) if fuse else level).contiguous()
@@ -122,9 +108,8 @@ class Chart(nn.Module):
         vectors, scores, split_scores = [fused(leaves.transpose(0, 1))], [leaves.new_zeros(n, batch)], []
         for width in range(2, n + 1):
             start = layout.level_start(n, width - 1)
-            table.put(start, vectors[-1], scores[-1], *as_first)
-            table.put(size + start, vectors[-1], scores[-1], *as_second)
-            mixed = self._mix(table, *_operand_rows(n, width, "children", leaves.device))
+            table.put(vectors[-1], scores[-1], start, size + start)
+            mixed = table.mix(*layout.operand_rows(n, width, "children", leaves.device))
             vectors.append(fused(mixed.vector))
             scores.append(mixed.score)
             split_scores.append(mixed.split_scores.transpose(0, 1))
@@ -132,18 +117,12 @@ class Chart(nn.Module):
         if not outside:
             return inside
 
-        order, as_parent = ("sibling_first", as_second) if self.sibling_first else ("parent_first", as_first)
+        order: layout.Order = "sibling_first" if self.sibling_first else "parent_first"
         vectors, scores = [unit(self.root).repeat(1, batch, 1)], [leaves.new_zeros(1, batch)]
         for width in range(n - 1, 0, -1):
-            table.put(2 * size + layout.level_start(n, width + 1), vectors[-1], scores[-1], *as_parent)
-            mixed = self._mix(table, *_operand_rows(n, width, order, leaves.device))
+            start = 2 * size + layout.level_start(n, width + 1)
+            table.put(vectors[-1], scores[-1], *((None, start) if self.sibling_first else (start, None)))
+            mixed = table.mix(*layout.operand_rows(n, width, order, leaves.device))
             vectors.append(mixed.vector)
             scores.append(mixed.score)
         return inside._replace(outside_vector=_joined(vectors[::-1]), outside_score=_joined(scores[::-1]))
-
-    def _mix(self, table: Table | FusedTable, first: Tensor, second: Tensor) -> Mixed:
-        if self.composition == "per_split":
-            mixed = table.mix(first, second, self.layer2)
-            return mixed._replace(vector=unit(mixed.vector))
-        mixed = table.mix(first, second, None)
-        return mixed._replace(vector=unit(self.layer2(mixed.vector)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 
 from cliora.chart import Cells, Chart, best_trees, cell_spans, cky, span_marginals
 from cliora.chart.passes import unit
+from cliora.chart.products import Projection, exact
+from cliora.chart.small import Attention
 from cliora.errors import InputError
 from cliora.models import losses
-from cliora.models.base import Losses, Model, word_table, zero_layer
+from cliora.models.base import Losses, Model, word_table
 from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
 from cliora.models.grounding import ground, plurals, region_prior
@@ -75,10 +78,10 @@ class Cliora(Model):
         self.to_query = nn.Linear(config.word_dim, dim, bias=False) if own_word_score else None  # P′
         self._initialise()
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
-        self.region_to_chart = zero_layer(config.feature_dim, dim) if config.feature_dim else None  # v
-        self.region_to_key = zero_layer(config.feature_dim, dim) if own_word_score else None  # u
+        self.region_to_chart = Projection(config.feature_dim, dim) if config.feature_dim else None  # v
+        self.region_to_key = Projection(config.feature_dim, dim) if own_word_score else None  # u
         language = config.has_context and config.context == "language"
-        self.sentence_to_chart = zero_layer(config.word_dim, dim) if language else None
+        self.sentence_to_chart = Projection(config.word_dim, dim) if language else None
 
     def _initialise(self) -> None:
         fan_in = self.config.formulation.initialisation == "fan_in"
@@ -98,6 +101,7 @@ class Cliora(Model):
     def unused(cls, *, regions: bool) -> tuple[str, ...]:
         return _marked("images") if cls is Cliora and not regions else ()  # a subclass may read any field
 
+    @exact
     def fuse(self, vectors: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
         """Eq. 1: `vectors` [B, c, D] attend to `context` [B, M, D], where `mask` [B, M] allows."""
         form = self.config.formulation
@@ -146,15 +150,15 @@ class Cliora(Model):
         form, cells, size = self.config.formulation, state.cells, state.cells.inside_score.shape[1]
         assert cells.outside_vector is not None and state.context is not None
         used = slice(size if form.all_spans else max(size // 2, 1))
-        spans = (cells.inside_vector + cells.outside_vector).transpose(0, 1)[used]  # [c, B, D], as in memory
+        spans = (cells.inside_vector + cells.outside_vector)[:, used]  # [B, c, D]
         q = losses.span_scores(cells, form)[:, used]  # [B, c]
-        similarity = best_region_scores(spans, state.context, state.mask).transpose(0, 1)  # [B, c, B], Eq. 6
+        similarity = best_region_scores(spans, state.context, state.mask, self.chart.backend)  # [B, c, B], Eq. 6
         return losses.span_loss(state.shard.join(similarity), state.shard.join(q), state.batch.rivals(), form)
 
     def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
         """Eq. 11: the words' `queries` [B, n, D] must pick out their own image's `keys` [B, M, D]."""
-        similarity = state.shard.join(best_region_scores(queries, keys, state.batch.mask))  # [B, n, B]
-        return losses.word_loss(similarity, state.batch.rivals(), self.config.formulation)
+        similarity = best_region_scores(queries, keys, state.batch.mask, self.chart.backend)  # [B, n, B]
+        return losses.word_loss(state.shard.join(similarity), state.batch.rivals(), self.config.formulation)
 
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
         """Not in the paper: each of the regions' `keys` [B, M, D] must pick out the detector's name for it."""
@@ -162,14 +166,35 @@ class Cliora(Model):
         assert batch.labels is not None and self.to_query is not None
         names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)  # <unk> is a negative, never a target
         labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
-        scores = shard.take(keys) @ self.to_query(self.words(names)).T  # [B, M, L]
+        scores = exact(F.linear)(shard.take(keys), self.to_query(self.words(names)))  # [B, M, L]
         return shard.join(losses.label_loss(scores, labels)).mean()
 
     def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
         """The chart over `leaves` [B, n, D], fused with `context` [B, M, D] if there is one."""
         if context is None:
             return self.chart(leaves, outside=outside)
+        ours = getattr(self.fuse, "__qualname__", None) == "Cliora.fuse"
+        if ours and self.chart.takes_small(leaves) and self._fuse_is_attention:
+            return self.chart(leaves, self._attention(context, mask), outside=outside)
         return self.chart(leaves, lambda vectors: self.fuse(vectors, context, mask), outside=outside)
+
+    def _attention(self, context: Tensor, mask: Tensor | None) -> Attention:
+        form = self.config.formulation
+        return Attention(context, mask, form.gamma, form.attention_dropout if self.training else 0.0)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _fuse_is_attention(self) -> bool:
+        """The small chart has Eq. 1 built in, which must not hide an edit to `fuse` in this file."""
+        same, mask = True, torch.arange(5) < torch.tensor([[5], [3]])
+        with torch.random.fork_rng([]), torch.enable_grad():
+            vectors, context = torch.randn(2, 2, 5, self.config.dim, dtype=self.chart.root.dtype)
+            for self.training in (not self.training, self.training):
+                with torch.random.fork_rng([]):
+                    expected = self._attention(context, mask)(vectors)
+                fused = self.fuse(vectors, context, mask)
+                same &= not fused.requires_grad and torch.allclose(fused, expected, atol=1e-5)
+        return same
 
     def encode(self, batch: Batch, *, outside: bool = True) -> Encoding:
         """Fill the chart and score the regions. A batch without features is read as text, with no fusion."""
@@ -214,7 +239,7 @@ class Cliora(Model):
 
     def _leaves(self, words: Tensor) -> Tensor:
         x = self.to_chart(words)
-        return unit(x if self.leaf is None else torch.tanh(self.leaf(x)))
+        return exact(unit)(x if self.leaf is None else torch.tanh(self.leaf(x)))
 
     def _context(self, batch: Batch) -> tuple[Tensor | None, Tensor | None]:
         """What both fusions see (Table 6), [B, M or 1, D], and its mask."""

@@ -8,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cliora.chart import Cells, span_marginals
+from cliora.chart.products import exact
 from cliora.models.config import Formulation
 
 
+@exact
 def reconstruction_loss(contexts: Tensor, words: Tensor, negatives: Tensor) -> Tensor:
     """Eq. 9 for each caption, [B]: each leaf's outside vector must prefer its word to the shared negatives.
 

@@ -1,0 +1,99 @@
+"""The large matrix products: which route and precision they take, and what bf16 must leave alone."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+
+def _autocasting(like: Tensor) -> bool:
+    return torch.amp.is_autocast_available(like.device.type) and torch.is_autocast_enabled(like.device.type)
+
+
+def product_dtype(like: Tensor) -> torch.dtype:
+    """What the large products of `like` are computed in: bf16 under autocast, else float32 or wider."""
+    if _autocasting(like) and like.dtype != torch.float64:
+        return torch.get_autocast_dtype(like.device.type)
+    return torch.promote_types(like.dtype, torch.float32)
+
+
+def exact(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Under bf16 autocast, run `function` in float32 all the same. For scores, softmaxes and maxima."""
+
+    def widened(x: Any) -> Any:
+        return x.float() if isinstance(x, Tensor) and x.dtype == torch.bfloat16 else x
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        like = next(x for x in (*arguments, *options.values()) if isinstance(x, Tensor))
+        if not _autocasting(like):
+            return function(*arguments, **options)
+        with torch.autocast(like.device.type, enabled=False):
+            return function(*map(widened, arguments), **{name: widened(x) for name, x in options.items()})
+
+    return call
+
+
+@cache
+def _cpu() -> tuple[bool, bool]:
+    """Whether oneDNN can stand in for MKL with AVX-512, and whether this is an AMD Zen 5 or later."""
+    has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and has.get("avx512_f", False)
+    return both, has.get("sse4a", False) and has.get("avx512_vp2intersect", False)
+
+
+def _takes_onednn(a: Tensor, b: Tensor) -> bool:
+    """The CPU and the shapes decide, never a timing, so that runs repeat. docs/performance.md has the figures."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    if rows * inner * columns < 1 << 25 or not a.is_cpu or a.dtype != torch.float32:
+        return False
+    available, zen5 = _cpu()
+    narrow = min(rows, columns) <= 128 and inner >= 1024 and max(rows, columns) >= 512
+    return available and torch.backends.mkldnn.enabled and (zen5 or narrow)
+
+
+def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """`a` [M, K] times `b` [K, N], outside autograd."""
+    if not _takes_onednn(a, b):
+        return torch.mm(a, b, out=out)
+    right = b.T if b.T.is_contiguous() else b.contiguous().T  # other strides would take oneDNN's reference code
+    result = torch.ops.mkldnn._linear_pointwise(a, right, None, "none", [], "")
+    return result if out is None else out.copy_(result)
+
+
+def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Add `a` [M, K] times `b` [K, N] to `total`, which may be more exact than they are."""
+    return total.addmm_(a, b) if a.dtype == total.dtype and not _takes_onednn(a, b) else total.add_(product(a, b))
+
+
+class Projection(nn.Linear):
+    """A linear layer that starts at zero, and whose products take the route of `product`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        flat = input.reshape(-1, self.in_features)
+        if _autocasting(input) or not _takes_onednn(flat, self.weight.T):
+            return super().forward(input)
+        return (_Product.apply(flat, self.weight) + self.bias).unflatten(0, input.shape[:-1])
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight.T)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
+        x, weight = ctx.saved_tensors
+        return product(grad, weight) if ctx.needs_input_grad[0] else None, product(grad.T, x)

@@ -1,0 +1,226 @@
+"""The kernels of `small`: a thread takes one caption through both passes, while its table stays in cache.
+
+A caption's C inside cells are followed by its C outside cells, if there are any, and its S splits lie in one row.
+`plan` has a line for each width of each pass: see `small._plan`. The arrays that `kernels_numba` reads have an
+axis for the captions, which here has length one. ``d_x`` is the gradient of x.
+"""
+
+import math
+
+from numpy import ndarray as Array
+
+from cliora.chart import kernels_numba
+from cliora.chart.compiling import accumulate, helper, kernel
+
+_mix, _mix_backward = kernels_numba.mix.body, kernels_numba.mix_backward.body
+_normalise, _normalise_backward = kernels_numba.normalise.body, kernels_numba.normalise_backward.body
+
+
+@helper
+def _fill(out: Array, row: Array) -> None:
+    """Start each row of `out` with `row`."""
+    for c in range(len(out)):
+        for d in range(len(row)):
+            out[c, d] = row[d]
+
+
+@helper
+def _copy(out: Array, column: int, x: Array) -> None:
+    """Copy the rows of `x` into those of `out`, from `column` on."""
+    for c in range(len(x)):
+        target = out[c, column:]
+        for d in range(x.shape[1]):
+            target[d] = x[c, d]
+
+
+@helper
+def _clear(out: Array) -> None:
+    flat = out.reshape(out.size)
+    for d in range(len(flat)):
+        flat[d] = 0
+
+
+@helper
+def _softmax(attention: Array, noise: Array) -> None:
+    """`attention` [c, M] turns from logits into their softmax, and `noise` is multiplied by that."""
+    for c in range(len(attention)):
+        row, best, total = attention[c], attention[c, 0], attention.dtype.type(0)
+        for m in range(len(row)):
+            best = max(best, row[m])
+        for m in range(len(row)):
+            row[m] = math.exp(row[m] - best)
+            total += row[m]
+        for m in range(len(row)):
+            row[m] /= total
+            noise[c, m] *= row[m]
+
+
+@helper
+def _softmax_backward(attention: Array, weighted: Array, d_weighted: Array) -> None:
+    """`d_weighted` [c, M] turns into the gradient of the logits."""
+    for c in range(len(attention)):
+        grad, mean = d_weighted[c], attention.dtype.type(0)
+        for m in range(len(grad)):
+            grad[m] *= weighted[c, m]
+            mean += grad[m]
+        for m in range(len(grad)):
+            grad[m] -= attention[c, m] * mean
+
+
+@kernel
+def forward(
+    b: int,
+    plan: Array,
+    operands: Array,  # [2, S]: the table rows of each split
+    first: Array,  # this and the next four: `Weights`, transposed
+    second: Array,
+    second_bias: Array,
+    outer: Array,
+    outer_bias: Array,
+    no_bias: Array,
+    penalty: Array,  # [B, M]: −∞ on padded regions. Without a fusion, M is zero
+    scratch: Array,  # [B, n, D]
+    context: Array,  # [B, M, D]
+    context_t: Array,  # [B, D, M]
+    tables: Array,  # [B, R, 2D]
+    table_scores: Array,  # [B, R, 1]
+    vectors: Array,  # [B, 2C, D], which comes with the leaves and the root
+    scores: Array,  # [B, 2C, 1]
+    splits: Array,  # [B, 2, S]: each split's score and weight
+    hidden: Array,  # [B, 2C, D]: Σ_k p_k·z_k
+    scales: Array,  # [B, 2, 2C, 1]: what gave each cell unit length, before the fusion and after
+    unfused: Array,  # [B, C, D]
+    attention: Array,  # [B, C, M]
+    weighted: Array,  # [B, C, M], which comes as γ times the dropout's factors, and is multiplied by the attention
+) -> None:
+    dim, table = len(outer), tables[b]
+    for line in range(len(plan)):
+        start, end, count, k = plan[line, 0], plan[line, 0] + plan[line, 1], plan[line, 1], plan[line, 3]
+        x, score, total = vectors[b, start:end], scores[b, start:end], scratch[b, :count]
+        lifted = count, 1, dim
+        if k:  # Eq. 2 to 5
+            i, j = plan[line, 2], plan[line, 2] + count * k
+            _mix(
+                0,
+                table.reshape(len(table), 1, 2, dim),
+                table_scores[b],
+                operands[0, i:j].reshape(count, k),
+                operands[1, i:j].reshape(count, k),
+                splits[b, 0, i:j].reshape(count, 1, k),
+                splits[b, 1, i:j].reshape(count, 1, k),
+                score,
+                hidden[b, start:end].reshape(count, 1, 1, dim),
+                False,
+            )
+            _clear(total)
+            accumulate(total, hidden[b, start:end], outer, False)
+            _normalise(0, total.reshape(lifted), outer_bias, x.reshape(lifted), scales[b, 0, start:end])
+        if start < unfused.shape[1]:  # Eq. 1
+            _copy(unfused[b, start:end], 0, x)
+            _copy(total, 0, x)
+            _fill(attention[b, start:end], penalty[b])
+            accumulate(attention[b, start:end], x, context_t[b], False)
+            _softmax(attention[b, start:end], weighted[b, start:end])
+            accumulate(total, weighted[b, start:end], context[b], False)
+            _normalise(0, total.reshape(lifted), no_bias, x.reshape(lifted), scales[b, 1, start:end])
+        for role in range(2):
+            row = plan[line, 4 + role]
+            if row >= 0:
+                rows = table[row : row + count]
+                if role == 0:
+                    _clear(rows)
+                else:
+                    _fill(rows, second_bias)
+                    _copy(rows, dim, x)
+                accumulate(rows, x, second if role else first, False)
+                _copy(table_scores[b, row : row + count], 0, score)
+
+
+@kernel
+def backward(
+    group: int,
+    plan: Array,
+    operands: Array,
+    first: Array,  # this and the next two: of `Weights`
+    second: Array,
+    outer: Array,
+    context: Array,  # from here to `weighted`, as `forward` left them
+    context_t: Array,
+    tables: Array,
+    table_scores: Array,
+    vectors: Array,
+    scores: Array,
+    splits: Array,
+    hidden: Array,
+    scales: Array,
+    unfused: Array,
+    attention: Array,
+    weighted: Array,
+    d_vectors: Array,  # ends with the gradient of the leaves and the root in their places
+    d_scores: Array,
+    d_splits: Array,  # [B, 2, S]: of the splits' scores, and zero
+    d_context: Array,
+    d_first: Array,  # from here on, each of G groups of captions has its own
+    d_second: Array,
+    d_outer: Array,
+    d_biases: Array,  # [G, 3, D]: of b₁, of b₂, and of no use
+    d_tables: Array,
+    d_table_scores: Array,
+    scratch: Array,  # [G, 2, n, D]
+    d_attention: Array,  # [G, n, M]
+) -> None:
+    dim, d_table, rows = len(outer), d_tables[group], tables.shape[1]
+    for b in range(group, len(tables), len(d_tables)):
+        _clear(d_table)
+        _clear(d_table_scores[group])
+        for line in range(len(plan) - 1, -1, -1):
+            start, end, count, k = plan[line, 0], plan[line, 0] + plan[line, 1], plan[line, 1], plan[line, 3]
+            x, d_x, d_score = vectors[b, start:end], d_vectors[b, start:end], d_scores[b, start:end]
+            d_total, d_hidden = scratch[group, 0, :count], scratch[group, 1, :count]
+            lifted = count, 1, dim
+            grad, passed = d_x.reshape(lifted), d_total.reshape(lifted)
+            for role in range(2):  # every reader of these rows came later, so their gradient is complete
+                row = plan[line, 4 + role]
+                if row >= 0:
+                    d_rows = d_table[row : row + count]
+                    accumulate(d_x, d_rows, second if role else first, False)
+                    accumulate(d_second[group] if role else d_first[group], d_rows, x, True)
+                    for c in range(count):
+                        d_score[c, 0] += d_table_scores[group, row + c, 0]
+                        d_key = d_rows[c, dim:]
+                        for d in range(dim * role):
+                            d_x[c, d] += d_key[d]
+                            d_biases[group, 0, d] += d_rows[c, d]
+            if start < unfused.shape[1]:
+                scale, d_logits = scales[b, 1, start:end], d_attention[group, :count]
+                _normalise_backward(0, x.reshape(lifted), scale, grad, passed, d_biases[group, 2:])
+                x = unfused[b, start:end]
+                _clear(d_logits)
+                accumulate(d_logits, d_total, context_t[b], False)
+                _softmax_backward(attention[b, start:end], weighted[b, start:end], d_logits)
+                accumulate(d_context[b], weighted[b, start:end], d_total, True)
+                accumulate(d_context[b], d_logits, x, True)
+                _copy(d_x, 0, d_total)
+                accumulate(d_x, d_logits, context[b], False)
+            if k:
+                i, j, scale = plan[line, 2], plan[line, 2] + count * k, scales[b, 0, start:end]
+                _normalise_backward(0, x.reshape(lifted), scale, grad, passed, d_biases[group, 1:])
+                accumulate(d_outer[group], d_total, hidden[b, start:end], True)
+                _clear(d_hidden)
+                accumulate(d_hidden, d_total, outer, False)
+                _mix_backward(
+                    0,
+                    tables[b].reshape(rows, 1, 2, dim),
+                    operands[0, i:j].reshape(count, k),
+                    operands[1, i:j].reshape(count, k),
+                    splits[b, 0, i:j].reshape(count, 1, k),
+                    splits[b, 1, i:j].reshape(count, 1, k),
+                    scores[b, start:end],
+                    d_splits[b, 0, i:j].reshape(count, 1, k),
+                    d_splits[b, 1, i:j].reshape(count, 1, k),
+                    d_score,
+                    d_hidden.reshape(count, 1, 1, dim),
+                    d_table.reshape(rows, 1, 2, dim),
+                    d_table_scores[group],
+                    False,
+                )
