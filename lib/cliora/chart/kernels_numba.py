@@ -3,7 +3,7 @@
 Shapes, for the c cells of one width with K splits each:
 ``table`` [R, B, 2, D] (hidden, key); ``scores`` [R, B]; ``first``, ``second`` [c, K], rows of the table;
 ``split_scores``, ``p`` [c, B, K]; ``active`` [c, B, ⌈K/8⌉, D], one bit a split. ``d_x`` is the gradient of x.
-Each kernel is written for one caption b, and called with B. The innermost loops run over D and compile to vector instructions.
+Each kernel is written for one caption b, and called with B. The innermost loops compile to vector instructions.
 """
 
 import math

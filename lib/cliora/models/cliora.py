@@ -189,7 +189,8 @@ class Cliora(Model):
         same, mask = True, torch.arange(5) < torch.tensor([[5], [3]])
         with torch.random.fork_rng([]), torch.enable_grad():
             vectors, context = torch.randn(2, 2, 5, self.config.dim, dtype=self.chart.root.dtype)
-            for self.training in (not self.training, self.training):
+            for _ in range(2):  # with dropout and without
+                self.training = not self.training
                 with torch.random.fork_rng([]):
                     expected = self._attention(context, mask)(vectors)
                 fused = self.fuse(vectors, context, mask)
