@@ -4,9 +4,10 @@ from cliora.figures.breakdown import grounding_table, plot_grounding
 from cliora.figures.cases import case_study, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
 from cliora.figures.latex import Typeset
+from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
 from cliora.figures.part_tables import part_tables
-from cliora.figures.part_views import draw_object, draw_parts
+from cliora.figures.part_views import draw_object, draw_parts, part_tiles
 from cliora.figures.pictures import draw_boxes, gallery
 from cliora.figures.plots import (
     plot_ablations,
@@ -21,6 +22,7 @@ from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
 from cliora.figures.table import Table
 from cliora.figures.tables import paper_tables
+from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source
 from cliora.figures.tree_files import forest, save_tree
 from cliora.figures.trees import draw_tree
 
@@ -29,12 +31,17 @@ __all__ = [
     "Report",
     "Table",
     "Typeset",
+    "beside_flickr",
     "case_study",
     "chart_stepper",
+    "committed",
     "draw_boxes",
     "draw_chart",
+    "draw_matches",
+    "draw_model",
     "draw_object",
     "draw_parts",
+    "draw_scores",
     "draw_step",
     "draw_tree",
     "forest",
@@ -43,6 +50,7 @@ __all__ = [
     "paper_tables",
     "parse_figure",
     "part_tables",
+    "part_tiles",
     "plot_ablations",
     "plot_comparison",
     "plot_constituents",
@@ -51,7 +59,10 @@ __all__ = [
     "plot_punctuation",
     "plot_recall_by_label",
     "plot_recall_by_length",
+    "portrait",
+    "portrait_proposals",
     "save_figure",
     "save_tree",
+    "show_source",
     "use_style",
 ]

@@ -1,52 +1,91 @@
-"""Objects: their part images, and their two trees side by side."""
+"""Objects: their part images, and their two trees."""
 
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.offsetbox import AnnotationBbox, OffsetImage
-from matplotlib.patches import ConnectionPatch
+from matplotlib.patches import Rectangle
 
 from cliora.corpus.partit import PartObject
-from cliora.figures.style import GREY, PALETTE
-from cliora.figures.trees import draw_tree, tree_width
+from cliora.figures.style import GREY, PALETTE, PLACED, SMALL, page
+from cliora.figures.trees import draw_tree
 from cliora.structure import Parse, Span
 
-_SIDE, _LEAF_INCHES = 64, 0.42
+_SIDE, _INK, _LEAF_INCHES = 192, 40, 0.4  # a pixel darker than `_INK` belongs to a part
+
+
+def part_tiles(thing: PartObject) -> np.ndarray:
+    """[parts, side, side, 3] in [0, 1]: each part in colour, in its place on the pale object, without the margins."""
+    pixels = _cropped(thing.pixels(_SIDE))[..., None] / 255
+    pale = 1 - 0.2 * pixels.max(0)
+    coloured = np.array(to_rgb(PALETTE[3])) * np.minimum(1.6 - 0.8 * pixels, 1)
+    return np.where(pixels > 2 * _INK / 255, coloured, pale)
+
+
+def _cropped(pixels: np.ndarray) -> np.ndarray:
+    """`pixels` [parts, side, side], with the smallest square that holds them all enlarged to fill the frame."""
+    places = np.nonzero(pixels.max(0) > _INK)
+    if not len(places[0]):
+        return pixels
+    reach = np.linspace(-0.53, 0.53, _SIDE) * max(np.ptp(axis) for axis in places)
+    rows, columns = (((axis.min() + axis.max()) / 2 + reach).round().astype(int) for axis in places)
+    return pixels.take(rows, 1, mode="clip").take(columns, 2, mode="clip")
+
+
+def _strip(axes: Axes, images: np.ndarray, slots: int) -> None:
+    for k, image in enumerate(images):
+        axes.imshow(image, cmap="Greys", vmin=0, vmax=255, extent=(k + 0.04, k + 0.96, 0.04, 0.96))
+        axes.add_patch(Rectangle((k + 0.02, 0.02), 0.96, 0.96, fill=False, edgecolor=GREY, linewidth=0.4))
+    axes.set(xlim=(0, slots), ylim=(0, 1))
+    axes.set_axis_off()
 
 
 def draw_parts(rows: Sequence[np.ndarray], labels: Sequence[str]) -> Figure:
-    """Rows of inverted part images, each [parts, side, side], under their labels."""
+    """Rows of inverted part images [parts, side, side], or of `part_tiles`, each under its label."""
     widest = max(map(len, rows))
-    figure, panels = plt.subplots(len(rows), figsize=(max(0.5 * widest, 6), 0.72 * len(rows)), squeeze=False)
-    for axes, pixels, label in zip(panels[:, 0], rows, labels, strict=True):
-        framed = np.pad(pixels, ((0, 0), (1, 1), (1, 1)), constant_values=30)
-        axes.imshow(np.concatenate(list(framed), 1), cmap="Greys", vmin=0, vmax=255, extent=(0, len(pixels), 0, 1))
-        axes.set(xlim=(0, max(widest, 12)))
-        axes.set_title(label, loc="left", size=8, pad=2, parse_math=False)
+    columns = min(max(10 // widest, 1), len(rows))
+    lines = -(-len(rows) // columns)
+    size = 0.66 * widest * columns + 0.1, 0.86 * lines
+    figure, panels = plt.subplots(lines, columns, figsize=size, squeeze=False)
+    for axes in panels.flat:
         axes.set_axis_off()
+    for axes, images, label in zip(panels.flat[: len(rows)], rows, labels, strict=True):
+        _strip(axes, images, widest)
+        axes.set_title(label, loc="left", size=SMALL, pad=2, parse_math=False)
     return figure
 
 
-def draw_object(thing: PartObject, parts: Parse, words: Parse, links: Sequence[tuple[Span, Span]] = ()) -> Figure:
-    """The tree over the part images beside the tree over the words. `links` pair a node of each."""
-    pixels = thing.pixels(_SIDE)
-    widths = 1.2, max(_LEAF_INCHES * len(pixels), 1.2), tree_width(thing.words.tokens)
-    figure, (whole, left, right) = plt.subplots(1, 3, figsize=(sum(widths), 2.8), width_ratios=widths)
-    whole.imshow(pixels.max(0), cmap="Greys", vmin=0, vmax=255)
-    whole.set_axis_off()
-    colours = [dict(zip(spans, PALETTE, strict=False)) for spans in zip(*links, strict=True)] or [{}, {}]
-    at_parts = draw_tree(left, [""] * len(pixels), parts.spans, colours=colours[0])
-    at_words = draw_tree(right, thing.words.tokens, words.spans, colours=colours[1])
-    for axes in (left, right):  # both rows of leaves stand at one height, with room for the images
-        axes.set_ylim(bottom=-0.22 * axes.get_ylim()[1])
-    for k, image in enumerate(pixels):
-        leaf = OffsetImage(image, zoom=0.85 * 72 * _LEAF_INCHES / _SIDE, cmap="Greys", norm=plt.Normalize(0, 255))
-        frame = {"edgecolor": GREY, "linewidth": 0.5}
-        left.add_artist(AnnotationBbox(leaf, at_parts[k, k + 1], box_alignment=(0.5, 1), pad=0, bboxprops=frame))
-    for (of_parts, of_words), colour in zip(links, PALETTE, strict=False):
-        ends = at_parts[of_parts], at_words[of_words], left.transData, right.transData
-        line = ConnectionPatch(*ends, color=colour, linestyle="--", linewidth=1, connectionstyle="arc3,rad=-0.12")
-        figure.add_artist(line).set_in_layout(False)
+def draw_object(
+    thing: PartObject,
+    parts: Parse,
+    words: Parse,
+    links: Sequence[tuple[Span, Span]] = (),
+    *,
+    width: float | None = None,
+) -> Figure:
+    """The tree over the part images, above the tree over the words. A letter marks the two nodes of each link.
+
+    Args:
+        width: in inches; by default the page's, unless the parts need more.
+    """
+    tiles = part_tiles(thing)
+    width = max(width or page().text, min(_LEAF_INCHES * len(tiles), 12))
+    heights = 1.15, min(width / len(tiles), 0.9), 0.1, 1.5
+    figure = plt.figure(figsize=(width, sum(heights)), layout=PLACED)
+    grid = figure.add_gridspec(4, left=0, right=1, bottom=0, top=1, hspace=0, height_ratios=heights)
+    upper, strip, gap, lower = map(figure.add_subplot, (grid[k] for k in range(4)))
+    gap.set_axis_off()
+    _strip(strip, tiles, len(tiles))
+    sides = (upper, [""] * len(tiles), parts), (lower, thing.words.tokens, words)
+    for side, (axes, tokens, parse) in enumerate(sides):
+        linked = [link[side] for link in links]
+        labels, colours = dict(zip(linked, ascii_uppercase, strict=False)), dict(zip(linked, PALETTE, strict=False))
+        draw_tree(axes, tokens, parse.spans, labels=labels, colours=colours, width=width)
+    margin = (width / (heights[1] * len(tiles)) - 1) / 2 * upper.get_xlim()[1]  # few parts do not fill the width
+    upper.set(xlim=(-margin, upper.get_xlim()[1] + margin), ylim=(0, upper.get_ylim()[1]))
+    lower.set_ylim(bottom=-0.3 * lower.get_ylim()[1])
     return figure

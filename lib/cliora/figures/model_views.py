@@ -1,0 +1,104 @@
+"""Looking into a model: a diagram of CLIORA, and its matrices of scores."""
+
+import textwrap
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import ArrayLike
+
+from cliora.chart import cell_spans
+from cliora.corpus import Caption, Corpus, Picture
+from cliora.figures.pictures import draw_boxes
+from cliora.figures.style import INK, PALETTE, PLACED, SMALL, SMALLEST
+from cliora.structure import Box
+
+_TEXT, _LOSS, _IMAGE = PALETTE[:3]
+
+
+def draw_model(tokens: Sequence[str], picture: Picture, boxes: Sequence[Box]) -> Figure:
+    """CLIORA from its inputs to its three losses, after the paper's Figure 2."""
+    width, height, top, middle, bottom = 7, 3.1, 2.55, 1.55, 0.55  # inches, like every place below
+    figure = plt.figure(figsize=(width, height), layout=PLACED)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height))
+    axes.set_axis_off()
+
+    def write(x: float, y: float, text: str, colour: str = "", side: str = "center") -> None:
+        plate = (
+            {"boxstyle": "round,pad=0.4", "facecolor": to_rgba(colour, 0.2), "edgecolor": colour} if colour else None
+        )
+        axes.text(x, y, text, ha=side, va="center", size=SMALL, bbox=plate, parse_math=True)
+
+    def arrow(*points: tuple[float, float], colour: str = INK) -> None:
+        axes.plot(*zip(*points[:-1], strict=True), color=colour, linewidth=0.9)
+        style = {"arrowstyle": "-|>", "color": colour, "linewidth": 0.9, "shrinkA": 0, "shrinkB": 0}
+        axes.annotate("", points[-1], points[-2], arrowprops=style)
+
+    draw_boxes(axes.inset_axes((0.02, top - 0.5, 1, 1), transform=axes.transData), picture, boxes)
+    caption = textwrap.fill(" ".join(tokens), 18, max_lines=4, placeholder=" …")
+    axes.text(0.52, bottom, caption, ha="center", va="center", size=SMALL, style="italic", parse_math=False)
+    write(1.85, top, "regions\n$v_1 \\ldots v_M$", _IMAGE)
+    write(1.85, bottom, "words\n$w_1 \\ldots w_n$", _TEXT)
+    write(1.85, middle, "word loss\nEq. 11", _LOSS)
+    write(4.85, top, "best region of\neach span, Eq. 6", _IMAGE)
+    write(6.45, top, "span loss\nEq. 10", _LOSS)
+    write(6.45, middle, "span weight\n$q$, Eq. 20", _TEXT)
+    write(6.45, bottom, "reconstruction\nloss, Eq. 9", _LOSS)
+    for left, name in ((2.6, "inside pass ↑, Eq. 2 and 3"), (4.2, "outside pass ↓, Eq. 4 and 5")):
+        for i, j in cell_spans(5):
+            corner = left + 0.13 * (i + j - 1), bottom - 0.11 + 0.26 * (j - i - 1)
+            axes.add_patch(Rectangle(corner, 0.23, 0.23, facecolor=to_rgba(_TEXT, 0.2), edgecolor=_TEXT, lw=0.7))
+            if left < 3:  # every inside cell takes in some of the image
+                axes.add_patch(Rectangle(corner, 0.23, 0.07, facecolor=_IMAGE, linewidth=0))
+        write(left + 0.64, 0.25, name)
+    for y in (top, bottom):
+        arrow((1.08, y), (1.5, y))
+    arrow((1.85, top - 0.24), (1.85, middle + 0.24))
+    arrow((1.85, bottom + 0.24), (1.85, middle - 0.24))
+    arrow((2.19, bottom), (2.56, bottom))
+    arrow((2.19, top), (4.36, top))
+    arrow((3.235, top), (3.235, 1.76), colour=_IMAGE)
+    write(3.3, 2.17, "feature-level\nfusion, Eq. 1", side="left")
+    arrow((3.68, 1.08), (4.4, 1.08))
+    arrow((4.835, 1.76), (4.835, top - 0.24))
+    write(4.9, 2.0, "$\\hat h + o$", side="left")
+    arrow((5.34, top), (6.12, top))
+    arrow((5.03, middle), (6.04, middle))
+    write(5.55, middle + 0.12, "scores $s$, $t$")
+    arrow((6.45, middle + 0.24), (6.45, top - 0.24), colour=_IMAGE)
+    write(6.39, 2.05, "score-level\nfusion", side="right")
+    arrow((5.52, bottom), (6.0, bottom))
+    write(5.74, bottom + 0.12, "$o_i$")
+    return figure
+
+
+def draw_scores(axes: Axes, values: ArrayLike, rows: Sequence[str], columns: Sequence[str] = ()) -> None:
+    """A matrix with a dot on each row's largest entry. Padding, at −∞, is left blank."""
+    scores = np.ma.masked_invalid(np.asarray(values, float))
+    mesh = axes.imshow(scores, cmap="Blues", aspect="auto", interpolation="nearest")
+    axes.plot(scores.argmax(1), range(len(scores)), "o", color=_LOSS, markersize=3.5, markeredgewidth=0)
+    axes.set_yticks(range(len(rows)), rows)
+    if columns:
+        axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
+    else:
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.figure.colorbar(mesh, ax=axes, aspect=25, pad=0.02)
+
+
+def draw_matches(values: ArrayLike, corpus: Corpus, captions: Sequence[Caption]) -> Figure:
+    """Scores [B, B] of each caption, down the side, against each caption's picture, along the top."""
+    count = len(captions)
+    figure, (above, axes) = plt.subplots(
+        2, figsize=(2.6 + 0.55 * count, 0.7 + 0.27 * count), height_ratios=(2, count), sharex=True
+    )
+    draw_scores(axes, values, [textwrap.shorten(" ".join(own.tokens), 48, placeholder=" …") for own in captions])
+    axes.tick_params(labelsize=SMALLEST, bottom=False, labelbottom=False)
+    above.set_axis_off()
+    for k, caption in enumerate(captions):
+        draw_boxes(above.inset_axes((k / count, 0, 0.96 / count, 1)), corpus.pictures[caption.image or ""], [])
+        axes.add_patch(Rectangle((k - 0.5, k - 0.5), 1, 1, fill=False, edgecolor=INK, linewidth=0.9, clip_on=False))
+    return figure

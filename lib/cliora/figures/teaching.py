@@ -1,0 +1,69 @@
+"""What the notebooks set beside their own work: the library's source, real results and a real detector's output."""
+
+import inspect
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from IPython.display import display
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from cliora.figures.report import Report
+from cliora.figures.table import Table, summary
+from cliora.regions import Regions
+
+_PACKAGE = Path(__file__).parents[1]
+PORTRAIT_PROPOSALS = Path(__file__).with_name("portrait.npz")
+_METRICS = {"corpus_f1": "Corpus F1", "sentence_f1": "Sentence F1", "grounding_accuracy": "Grounding", "ccrr": "CCRR"}
+_METRICS |= {"grounding_accuracy_any_box": "Any-box grounding"}
+
+
+def show_source(*definitions: Any) -> None:
+    """Display the source of functions or classes, as it is now."""
+    source = "\n".join(f"# {own.__module__}\n{textwrap.dedent(inspect.getsource(own))}" for own in definitions)
+    style = "font: 12px/1.35 monospace; margin: 0; padding: 6px 10px; border-left: 3px solid #0173b2"
+    page = highlight(source, PythonLexer(), HtmlFormatter(prestyles=style))
+    display({"text/html": page, "text/plain": source}, raw=True)
+
+
+def committed(corpus: str) -> Report:
+    """The results that come with the workbook, of ``flickr`` or ``parts``: the installed copy, or the checkout's."""
+    installed = _PACKAGE / "results" / corpus
+    return Report(installed if installed.is_dir() else _PACKAGE.parents[1] / "figures" / corpus)
+
+
+def beside_flickr(report: Report, names: Sequence[str], metrics: Sequence[str]) -> Table:
+    """The scores of these systems, baselines or bounds in `report`, each beside our Flickr test score."""
+    split = "test" if any((report.tables[table].split == "test").any() for table in ("results", "bounds")) else "val"
+    sources, rows = ((report, split), (committed("flickr"), "test")), []
+    for name in names:
+        table = "bounds" if name in ("best_binary", "largest_box", "best_region") else "results"
+        found = [source.rows([name], table, split=part) for source, part in sources]
+        values = [own.value[own.metric == metric] for metric in metrics for own in found]
+        if any(map(len, values)):
+            label = next(own.label.iloc[0] for own in found if len(own))
+            rows.append((label, *(summary(own, fixed=own.nunique() == 1) for own in values)))
+    header = [f"{_METRICS.get(metric, metric)}, {where}" for metric in metrics for where in ("this run", "Flickr")]
+    caption = (
+        f"This run's {split} split, beside the test split of our committed Flickr runs (laptop preset, default "
+        "formulation, punctuation removed). Over several seeds: the mean ± the unbiased deviation."
+    )
+    return Table(caption, ("System", *header), tuple(rows))
+
+
+def portrait() -> Image.Image:
+    """Grace Hopper, by James S. Davis for the US Navy. It is in the public domain, and comes with matplotlib."""
+    with Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)) as file:
+        return file.convert("RGB")
+
+
+def portrait_proposals() -> tuple[Regions, np.ndarray]:
+    """A recording of ``OwlVitExtractor().propose`` on `portrait`, which spares the download of the detector."""
+    with np.load(PORTRAIT_PROPOSALS) as file:
+        return Regions(file["boxes"], file["features"], tuple(file["labels"].tolist())), file["scores"]
