@@ -14,6 +14,6 @@ from cliora.structure import Box, Parse, Span
 if TYPE_CHECKING:
     from cliora.apply.applying import parse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Box", "ClioraError", "InputError", "Parse", "Span", "parse"]
 __getattr__ = lazy_names(__name__)

@@ -14,6 +14,8 @@ _HOMES = {
         **dict.fromkeys(("PartObject", "read_partit"), "cliora.corpus.partit"),
         "word_vectors": "cliora.corpus.vectors",
     },
+    "cliora.evaluation": dict.fromkeys(("read_results", "summarise"), "cliora.evaluation.results")
+    | {"outcomes": "cliora.evaluation.analysis"},
     "cliora.workbook": _APPLY,
 }
 

@@ -42,6 +42,18 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_bytes(text.encode())
 
 
+def note_drawn(path: Path) -> None:
+    """List a table or a figure beside it, so that it can be put away when the results that it shows go stale."""
+    if (path.parent / "results.csv").exists() and path not in drawn_files(path.parent):
+        with (path.parent / ".drawn").open("a", encoding="utf-8") as listing:
+            print(path.name, file=listing)
+
+
+def drawn_files(folder: Path) -> list[Path]:
+    listing = folder / ".drawn"
+    return [folder / Path(name).name for name in listing.read_text("utf-8").splitlines()] if listing.exists() else []
+
+
 def fingerprint(*parts: object) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

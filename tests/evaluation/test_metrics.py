@@ -8,7 +8,7 @@ from cliora import InputError, Parse
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import ceilings, evaluate, read_results, summarise, trivial_parses
 from cliora.evaluation.predictions import format_prediction
-from cliora.evaluation.results import record
+from cliora.evaluation.recording import record
 
 
 def caption(n, *nodes, phrases=()):

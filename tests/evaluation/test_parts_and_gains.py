@@ -4,6 +4,7 @@ import pytest
 from cliora import InputError, Parse
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import evaluate, paired_gain
+from cliora.evaluation.intervals import gain_interval
 from cliora.evaluation.parts import clustering_accuracy, retrieval
 from cliora.structure import tree_from_merges
 from cliora.workbook.ensemble import choose_members
@@ -35,13 +36,45 @@ def test_the_interval_is_the_binomials_however_many_captions_an_image_has(each):
 
 def test_the_interval_is_paired_and_averages_seeds():
     mixed = [RIGHT, WRONG] * 10
-    assert paired_gain(captions(20), [mixed, [RIGHT] * 20], [mixed, [WRONG] * 20]) == {
-        "gain": 50,
-        "low": 50,
-        "high": 50,
-    }
+    found = paired_gain(captions(20), [mixed, [RIGHT] * 20], [mixed, [WRONG] * 20])
+    # The seeds gain 0 and 100, whatever the image, which leaves Student's interval with one degree of freedom.
+    assert found == pytest.approx({"gain": 50, "low": 50 - 12.706 * 50, "high": 50 + 12.706 * 50}, abs=0.1)
     with pytest.raises(InputError, match="two images"):
         paired_gain(captions(1), [[RIGHT]], [[WRONG]])
+
+
+@pytest.mark.parametrize(
+    ("seeds", "of_seeds", "of_images", "least"),
+    [
+        (2, 0.5, 0, 0.02),
+        (4, 0.5, 0, 0.035),
+        (8, 0.2, 0, 0.035),
+        (4, 0, 0, 0.005),
+        (4, 0.2, 1.5, 0.015),
+        (1, 0, 1, 0.035),
+    ],
+)
+def test_two_sets_of_seeds_of_one_system_differ_about_one_time_in_twenty(seeds, of_seeds, of_images, least):
+    """Images differ in difficulty, and seeds in skill. With `of_images`, each side also has images that suit it."""
+    rng, significant = np.random.default_rng(0), 0
+    for _ in range(1500):
+        sizes = rng.integers(1, 20, 100)
+        logits = rng.normal(size=100) + rng.normal(0, of_seeds, (2, seeds, 1)) + rng.normal(0, of_images, (2, 1, 100))
+        right = rng.binomial(sizes, 1 / (1 + np.exp(-logits)))
+        found = gain_interval(*np.stack([right, np.broadcast_to(sizes, right.shape)], -1))
+        significant += not found["low"] <= 0 <= found["high"]
+    assert least < significant / 1500 < 0.065
+
+
+def test_any_metric_has_an_interval():
+    box, other = (0, 0, 9, 9), (20, 20, 30, 30)
+    boxed = [Caption(tuple("abc"), str(k), phrases=(Phrase((1, 3), (box,)),)) for k in range(400)]
+    hit, miss = (RIGHT.grounded_by(Parse((), phrase_boxes=dict.fromkeys(RIGHT.spans, own))) for own in (box, other))
+    for metric in ("grounding_accuracy", "ccrr"):
+        found = paired_gain(boxed, [[hit, miss] * 200], [[miss] * 400], metric)
+        assert found == pytest.approx({"gain": 50, "low": 50 - 1.96 * 2.5, "high": 50 + 1.96 * 2.5}, abs=0.05)
+    with pytest.raises(InputError, match="references for corpus_f1"):
+        paired_gain(boxed, [[hit] * 400], [[miss] * 400])
 
 
 def test_members_are_chosen_for_what_they_add():

@@ -4,7 +4,7 @@ import torch
 
 from cliora import figures
 from cliora.chart import Chart
-from cliora.evaluation.results import record
+from cliora.evaluation.recording import record
 
 
 @pytest.fixture

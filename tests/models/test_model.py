@@ -11,7 +11,7 @@ from cliora.chart import cell_spans
 from cliora.models import FORMULATIONS, Batch, Cliora
 from cliora.models.grounding import ground, region_prior
 from cliora.models.matching import best_region_scores
-from cliora.workbook.systems import ABLATIONS
+from cliora.systems.catalogue import ABLATIONS
 
 each_formulation = pytest.mark.parametrize("formulation", list(FORMULATIONS))
 
@@ -114,7 +114,7 @@ def test_any_length_trains_and_parses_alike_alone_or_in_company(formulation, n, 
     ],
 )
 def test_ablations_switch_what_they_name(name, parts, chart_sees_image, make_model, make_batch):
-    model, batch = make_model(**ABLATIONS[name].switches), make_batch()
+    model, batch = make_model(**ABLATIONS[name].fields), make_batch()
     assert set(model(batch).parts) == parts
     charts = [model.encode(b).cells.inside_vector for b in (batch, replace(batch, features=batch.features + 1))]
     assert torch.equal(*charts) != chart_sees_image

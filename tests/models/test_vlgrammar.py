@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from cliora.models import Checkpoint, PcfgConfig, VlGrammar, VlGrammarConfig, load_checkpoint, save_checkpoint
 from cliora.models.clustering import ClusteringConfig, Pairs, PartClusters, resnet18
 from cliora.models.vlgrammar import shortest_spans
+from cliora.systems.catalogue import PART_SYSTEMS
 from cliora.training.parts import Objects, augment, nearest_neighbours, unit_range
-from cliora.workbook.systems import PART_RECIPES
 
 WORDS = PcfgConfig(vocabulary_size=20, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
 CONFIG = VlGrammarConfig(words=WORDS, clusters=3, nonterminals=4, width=2, joint_dim=4)
@@ -58,9 +58,9 @@ def test_each_sequence_counts_its_own_shortest_spans():
         assert [span for span, yes in zip(spans, row, strict=True) if yes] == own[: min(2 * n, n * (n - 1) // 2)]
 
 
-@pytest.mark.parametrize("name", PART_RECIPES)
+@pytest.mark.parametrize("name", PART_SYSTEMS)
 def test_every_weight_of_every_ablation_is_trained(name, objects):
-    model = VlGrammar(replace(CONFIG, **PART_RECIPES[name].switches))
+    model = VlGrammar(replace(CONFIG, **PART_SYSTEMS[name].fields))
     losses = model(objects.batch(range(6)))
     losses.total.backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in model.parameters())

@@ -10,29 +10,18 @@ from cliora.corpus import write_objects
 from cliora.corpus.vectors import DEFAULT_MODEL, sentence_vectors
 from cliora.evaluation import read_results
 from cliora.figures import Report, paper_tables, part_tables
-from cliora.figures.report import ROWS, plain_variant
+from cliora.figures.report import plain_variant
 from cliora.models import FORMULATIONS
-from cliora.workbook import PartStudy, Settings, Study
-from cliora.workbook.inputs import Inputs
-from cliora.workbook.run import Run
-from cliora.workbook.systems import INGREDIENTS, PART_RECIPES, RECIPES
-
-
-@pytest.fixture
-def study(scenes, small_features, tmp_path):
-    small_features(scenes)
-
-    def make(**given):
-        usual = {"data": scenes, "out": tmp_path / "out", "preset": "quick", "word_vectors": "contexts", "dim": 8}
-        return Study(Settings(**usual | {"max_length": 40} | given))
-
-    return make
+from cliora.systems import SYSTEMS
+from cliora.systems.catalogue import INGREDIENTS, PART_SYSTEMS
+from cliora.workbook import PartStudy, Settings
 
 
 def test_figures_and_settings_name_every_row_alike():
     settings = Settings(data="corpus")
-    identities = {(recipe.system, settings.variant(name)) for name, recipe in RECIPES.items()}
-    assert identities == {(ROWS[name][0], plain_variant(name)) for name in RECIPES} and len(identities) == len(RECIPES)
+    identities = {(system.system, settings.variant(name)) for name, system in SYSTEMS.items()}
+    assert identities == {(SYSTEMS[name].system, plain_variant(name)) for name in SYSTEMS}
+    assert len(identities) == len(SYSTEMS)
 
 
 def test_a_setting_renames_only_the_systems_that_it_acts_on():
@@ -46,15 +35,16 @@ def test_a_setting_renames_only_the_systems_that_it_acts_on():
 
 
 def test_only_maf_is_given_phrases(study):
-    inputs = study()._inputs
-    names = [name for name, recipe in RECIPES.items() if not recipe.reads_encoder]
-    assert [name for name in names if Run(inputs, name, 0).examples("train").phrases is not None] == ["maf"]
+    own, names = study(), SYSTEMS.keys() - PART_SYSTEMS.keys() - {"cpcfg_encoder"}
+    assert [name for name in names if own._run(name, 0).examples("train").phrases is not None] == ["maf"]
 
 
 def test_train_images_limits_the_image_stages_only(study):
     limited = study(train_images=4)
     assert (len(limited.examples("train")), len(limited.examples("train", regions=True))) == (36, 12)
     assert len(limited.regions) == 4 + 3 + 3
+    control, ablation = (limited._run(name, 0).examples("train") for name in ("continued", "flf"))
+    assert control.tokens == ablation.tokens and control.regions is None  # so both take the same steps
 
 
 def test_ingredients_lead_from_the_release_to_the_default(study):
@@ -81,9 +71,8 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
         ({"preset": "paper"}, ("diora_released", "cliora_released"), [5e-4, 1e-5]),
     ],
 )
-def test_the_release_trains_at_rates_that_suit_it(study, given, names, rates):
-    inputs = Inputs(study(**{"preset": "laptop"} | given).settings)
-    assert [Run(inputs, name, 0).schedule.rate for name in names] == rates
+def test_the_release_trains_at_rates_that_suit_it(given, names, rates):
+    assert [SYSTEMS[name].plan(Settings(data="x", **given)).schedule["rate"] for name in names] == rates
 
 
 def test_combined_rows_and_intervals_agree_with_their_parts(study):
@@ -118,11 +107,11 @@ def test_a_pcfg_that_reads_an_encoder_parses_alike_from_its_file(real_data, stud
 
 def test_every_part_system_trains_and_shares_one_clustering(tmp_path):
     parts = PartStudy(Settings(preset="quick", out=tmp_path, categories="bag"))
-    results = parts.train(*PART_RECIPES)
+    results = parts.train(*PART_SYSTEMS)
     sides = results.groupby(["system", "variant"]).metric.agg(lambda names: {name.split("_")[0] for name in names})
     assert sides["lpcfg", "default"] == {"language"} and sides["vpcfg", "default"] == {"vision", "clustering"}
     assert sides["lpcfg", "grounded"] == {"language", "retrieval"} and len(sides) == 6
-    assert len(list((tmp_path / "artefacts").glob("bag-scan-*"))) == 1
+    assert len(list((tmp_path / "artefacts").glob("scan-*"))) == 1
     tables = part_tables(Report(tmp_path))
     assert tables["parts_trees"].header == ("Trees", "Bag C", "Bag I") and "generated" in tables["parts_trees"].caption
     assert ("Vision: VLG on PartIt (quoted)", "91.3 ± 2.9", "96.9 ± 0.8") in tables["parts_trees"].rows

@@ -5,10 +5,10 @@ import nbformat
 import pytest
 
 from cliora.evaluation import read_results
+from cliora.systems.catalogue import ABLATIONS
 from cliora.workbook import Settings
 from cliora.workbook.artefacts import claim
 from cliora.workbook.runner import bundled_notebooks, find_notebook
-from cliora.workbook.systems import ABLATIONS
 
 
 @pytest.mark.parametrize("path", bundled_notebooks(), ids=lambda path: path.stem)

@@ -34,6 +34,15 @@ def test_values_arrive_as_papermill_sends_them(name, given, expected):
         ({"formulation": "paper"}, "'default', 'released' or 'printed'"),
         ({"out": 7}, "with -r"),
         ({"seeds": "1,1"}, "repeated"),
+        ({"gamma": -1}, "parameter gamma = -1"),
+        ({"attention_dropout": 1}, "less than 1"),
+        ({"sweep": "gama=0,1"}, "Did you mean 'gamma'"),
+        ({"sweep": "gamma=0,x"}, "parameter gamma = 'x'"),
+        ({"sweep": "gamma"}, "expected NAME=VALUE"),
+        ({"sweep": "jobs=1,2"}, "cannot be swept"),
+        ({"predictions": "theirs.jsonl"}, "expected NAME=FILE"),
+        ({"predictions": "cliora=theirs.jsonl"}, "is taken"),
+        ({"venue": "icrl"}, "Did you mean 'iclr'"),
         ({"jobs": 2, "processes": 2}, "either jobs"),
     ],
 )
@@ -58,3 +67,11 @@ def test_parameters_are_the_names_of_the_latest_parameter_cells():
     assert read_parameters({"In": history, "dmi": 1, "dim": 9, "other": 2}).dim == 9
     with pytest.raises(InputError, match="Did you mean 'dim'"):
         read_parameters({"In": history[:1], "dmi": 1})
+
+
+def test_a_users_own_parameter_is_accepted_and_an_annotated_one_is_read():
+    cells = ["# Parameters.\ndim: int = 128\ntemperature, gamma2 = 1, 2", "# Parameters\ntemperature = 3"]
+    values = {"dim": 128, "temperature": 3, "gamma2": 2, "temprature": 3}
+    assert read_parameters(values | {"In": cells}).dim == 128
+    with pytest.raises(InputError, match=r"unknown parameter 'temprature'\. Did you mean 'temperature'"):
+        read_parameters(values | {"In": [cells[0], "# Parameters\ntemprature = 3"]})

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from cliora import ClioraError, InputError
+from cliora import ClioraError, InputError, __version__
 from cliora.corpus import write_scenes
 from cliora.evaluation import read_results
 from cliora.workbook import Settings, Study
@@ -74,6 +74,8 @@ def test_the_papers_formulations_train(formulation, options):
     made = record[f"cliora/{variant}/0"]
     assert made["environment"]["torch"] == torch.__version__ and made["schedule"]["seed"] == 0
     assert made["captions"] and made["regions"] and made["model"]["formulation"]["composition"] == "per_split"
+    assert (made["data"], made["date"][:2], made["environment"]["cliora"]) == (options["data"], "20", __version__)
+    assert made["command"].startswith("cliora run") and f"-p formulation {formulation}" in made["command"]
 
 
 def test_parallel_jobs_give_the_results_of_one(options, one_thread):

@@ -24,7 +24,6 @@ from cliora.errors import ClioraError, InputError
 from cliora.figures import forest, parse_figure
 from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
 from cliora.figures.marks import likely_phrases
-from cliora.figures.report import ROWS
 from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
 from cliora.models import Checkpoint, load_checkpoint
@@ -55,7 +54,7 @@ class Explorer:
 
     def __init__(self, study: Study) -> None:
         self._study, self._captions = study, study.corpus.splits["val"]
-        self._labels = {name: ROWS[name][1] for name in study.parsers()} | {_SHIPPED: "Shipped model"}
+        self._labels = {name: study.system(name).label for name in study.parsers()} | {_SHIPPED: "Shipped model"}
         self._checkpoints: dict[str, Checkpoint] = {}
         self._regions: dict[str | None, Regions] = {}  # of the current picture, by extractor
         self._reference, self._busy = study.example, False

@@ -1,5 +1,6 @@
 """Parsing speed and the cost of an epoch, with the `pooled` composition."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,16 +20,18 @@ _TRAINING_CAPTIONS = 5000
 
 def benchmark_corpus(data: str, dim: int, device: str) -> dict[str, Any]:
     """Held-out captions parsed a second, and an epoch on the first captions."""
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         inputs = Inputs(Settings(data=data, out=folder, device=device, train_captions=_TRAINING_CAPTIONS))
-        regions = inputs.has_images
-        features = inputs.regions.feature_dim if regions else 0
+        regions = inputs.regions_by() if inputs.has_images else None
+        if regions is not None:
+            stack.callback(regions.close)
+        features = 0 if regions is None else regions.feature_dim
         config = ModelConfig(vocabulary_size=len(inputs.vocabulary), word_dim=WORD_DIM, dim=dim, feature_dim=features)
         model = Cliora(config).to(inputs.device)
         predict(model, inputs.examples("val"))  # warm-up
         text = inputs.examples(inputs.held_out[-1])
         parsing = timed(lambda: predict(model, text), inputs.device)
-        training, validation = (inputs.examples(split, regions=regions) for split in ("train", "val"))
+        training, validation = (inputs.examples(split, regions) for split in ("train", "val"))
         return {"parsed_captions_per_second": len(text) / parsing} | _epoch(model, training, validation, 32)
 
 
@@ -36,9 +39,10 @@ def benchmark_store(images: int, length: int, batch: int, dim: int, device: str)
     """An epoch over a temporary store of random float32 regions, with one random caption for each image."""
     rng, names = np.random.default_rng(0), [str(number) for number in range(images)]
     entries = ((name, Regions(np.zeros((REGIONS, 4)), rng.random((REGIONS, FEATURES), "f4"))) for name in names)
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         write_store(path := Path(folder, "regions.h5"), entries, images, REGIONS, "random")
         tokens, store = rng.integers(WORDS, size=(images, length)).tolist(), RegionStore(path)
+        stack.callback(store.close)
         config = ModelConfig(vocabulary_size=WORDS, word_dim=WORD_DIM, dim=dim, feature_dim=FEATURES)
         model, few = Cliora(config).to(pick_device(device)), Examples(tokens[:batch], names[:batch], store)
         _epoch(model, few, few, batch)  # warm-up

@@ -20,6 +20,7 @@ from cliora.figures.plots import (
 )
 from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
+from cliora.figures.sweeps import plot_sweeps
 from cliora.figures.table import Table
 from cliora.figures.tables import paper_tables
 from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source
@@ -59,6 +60,7 @@ __all__ = [
     "plot_punctuation",
     "plot_recall_by_label",
     "plot_recall_by_length",
+    "plot_sweeps",
     "portrait",
     "portrait_proposals",
     "save_figure",

@@ -7,11 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cliora.evaluation.metrics import LABELS, LONGEST
-from cliora.figures.report import ROWS, Report, on_shared_seeds
+from cliora.figures.report import Report
 from cliora.figures.style import GREY, INK, PALETTE
+from cliora.systems.catalogue import BUILT_IN
 
 _COLOURS = {
-    ROWS[name][1]: colour
+    BUILT_IN[name].label: colour
     for name, colour in {
         "right": GREY,
         "diora": PALETTE[0],
@@ -91,7 +92,7 @@ def plot_punctuation(report: Report) -> Figure | None:
         return None
     rows = rows.assign(
         Punctuation=rows.variant.map({"default": "removed", "keep_punctuation": "kept"}),
-        label=rows.system.map(lambda system: ROWS[system][1]),
+        label=rows.system.map(lambda system: BUILT_IN[system].label),
     )
     figure, axes = plt.subplots(figsize=(4.2, 2.4))
     colours = {"removed": PALETTE[0], "kept": GREY}
@@ -104,7 +105,7 @@ def plot_punctuation(report: Report) -> Figure | None:
 
 def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", "cliora")) -> Figure | None:
     """Validation figures after each epoch. What starts from DIORA counts its epochs on from DIORA's last."""
-    rows = on_shared_seeds(report.rows(names, "curves"))
+    rows = report.paired(report.rows(names, "curves"))
     if rows.empty:
         return None
     warm_up = report.rows(["diora"], "curves").epoch.max()
@@ -130,13 +131,13 @@ def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", 
 def plot_ablations(report: Report) -> Figure | None:
     """Tables 4 and 6 with both controls: each seed's corpus F1, and their mean and deviation."""
     held_out = "test" if (report.tables["results"].split == "test").any() else "val"
-    controls = ("continued", "shuffled")
+    controls, own = ("continued", "shuffled"), report.own_systems(starts_from="diora")
     groups = {
-        f"Which fusion ({held_out})": (held_out, ("diora", "flf", "slf", "flf_slf", *controls)),
-        "What the fusion sees (val)": ("val", ("cliora", "global", "none", "language", *controls)),
+        f"Which fusion ({held_out})": (held_out, ("diora", "flf", "slf", "flf_slf", *own, *controls)),
+        "What the fusion sees (val)": ("val", ("cliora", "global", "none", "language", *own, *controls)),
     }
     found = {title: report.rows(names, split=split, metric="corpus_f1") for title, (split, names) in groups.items()}
-    found = {title: on_shared_seeds(rows) for title, rows in found.items() if rows.name.nunique() > 1}
+    found = {title: report.paired(rows) for title, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
     figure, panels = plt.subplots(1, len(found), figsize=(3.8 * len(found), 2.6), sharex=True, squeeze=False)
@@ -167,12 +168,13 @@ def plot_ablations(report: Report) -> Figure | None:
 def plot_comparison(report: Report) -> Figure | None:
     """Table 1's trained systems: each seed's corpus F1, beside right branching."""
     text = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
-    names = (*text, "vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble")
+    names = (*text, "vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble", *report.own)
     split = "test" if (report.tables["results"].split == "test").any() else "val"
     rows = report.rows(names, split=split, metric="corpus_f1")
     if set(rows.name) <= {"diora", "cliora"}:
         return None
     kinds = dict.fromkeys(text, "captions") | {"ensemble": "a vote"}
+    kinds |= {name: "captions" for name, entry in report.own.items() if not entry.get("images", True)}
     rows = rows.assign(Training=rows.name.map(kinds).fillna("captions and images"))
     figure, axes = plt.subplots(figsize=(5.5, 0.24 * rows.name.nunique() + 1))
     colours = {"captions": PALETTE[0], "captions and images": PALETTE[1], "a vote": GREY}

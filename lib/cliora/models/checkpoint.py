@@ -72,16 +72,18 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
     write_tensors(Path(path), checkpoint.model.state_dict(), header)
 
 
-def load_checkpoint(path: str | Path, model_type: type[Model] | None = None) -> Checkpoint:
+def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, config: Any = None) -> Checkpoint:
     """The stored model, on the CPU and in evaluation mode.
 
     Nothing is imported for it. The class of a user's own model must be defined already, or given as `model_type`.
+    A `config` stands in for the stored one, to decode the same weights otherwise.
     """
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
     try:
         model_type = model_type or _class_of(path, header["model"], header.get("defined_in"))
         with torch.random.fork_rng(devices=[]):  # reading a file leaves the caller's random numbers alone
-            model = model_type.build(read_config(model_type.config_type, header["config"]), None, header["words"])
+            config = config or read_config(model_type.config_type, header["config"])
+            model = model_type.build(config, None, header["words"])
         model.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: holds a model that this release does not know ({error})") from error

@@ -41,6 +41,10 @@ class MafStar(_WordMatcher):
 
     kind = "maf_star"
 
+    @classmethod
+    def unused(cls, *, regions: bool) -> tuple[str, ...]:
+        return ("word_length", "feature_scale") if cls is MafStar else ()
+
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__()
         self.config = config
@@ -66,6 +70,10 @@ class Maf(_WordMatcher):
     """MAF as released. **It trains on reference phrase boundaries**, and reads the detector's labels."""
 
     kind = "maf"
+
+    @classmethod
+    def unused(cls, *, regions: bool) -> tuple[str, ...]:
+        return ("dim", "train_words") if cls is Maf else ()
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__()

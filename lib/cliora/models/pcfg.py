@@ -1,6 +1,6 @@
 """The compound PCFG (Kim et al., 2019), and VC-PCFG (Zhao and Titov, 2020), which also matches spans to images."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,7 @@ _LARGEST_KL = 20.0  # VC-PCFG's cap, per caption
 class PcfgConfig:
     """The defaults are the published sizes."""
 
-    vocabulary_size: int  # any later id is read as id 0, the unknown word
+    vocabulary_size: int = parameter(MISSING, "the commonest words; any other is read as the unknown word")
     nonterminals: int = parameter(30, "symbols that cover two words or more")
     preterminals: int = parameter(60, "symbols that cover one word")
     symbol_dim: int = parameter(256, "the size of a symbol's vector")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cliora.chart import Rules, cell_spans, decode, labelled_marginals, log_likelihood
 from cliora.chart.layout import membership
 from cliora.models import compound
-from cliora.models.base import Losses, Model, read_config
+from cliora.models.base import Losses, Model, parameter, read_config
 from cliora.models.batch import Batch
 from cliora.models.clustering import resnet18
 from cliora.models.losses import hinge
@@ -42,12 +42,12 @@ class VlGrammarConfig:
     clusters: int
     language: Side = "grammar"
     vision: Side = "grammar"
-    nonterminals: int = 10  # of the vision grammar
+    nonterminals: int = parameter(10, "of the vision grammar")
     width: int = 64  # of the ResNet
-    joint_dim: int = 128
-    alignment_weight: float = 0.01
-    margin: float = 0.2
-    left_recursive: float = 0.0  # not in the paper: how far the vision grammar starts leaning left
+    joint_dim: int = parameter(128, "of the space in which the two sides meet")
+    alignment_weight: float = parameter(0.01, "λ_C of Eq. 1: the weight of the joint loss")
+    margin: float = parameter(0.2, "of that loss's hinge")
+    left_recursive: float = parameter(0.0, "not in the paper: how far the first vision rules favour left branching")
     clustering_rate: float = 1.0  # the share of the learning rate at which ψ and s go on training
     vision_rate: float = 1.0  # and the share at which the vision grammar's rules train
 

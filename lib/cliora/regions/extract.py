@@ -1,7 +1,9 @@
 """Running an extractor over a corpus's pictures, resumably."""
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -33,17 +35,23 @@ def pictures_fingerprint(pictures: Mapping[str, Picture]) -> str:
 
 
 def extract_regions(
-    pictures: Mapping[str, Picture], extractor: Extractor, path: str | Path, count: int = 36
+    pictures: Mapping[str, Picture],
+    extractor: Extractor,
+    path: str | Path,
+    count: int = 36,
+    *,
+    known: Mapping[str, RegionStore] | None = None,
 ) -> RegionStore:
     """Extract `count` regions from each of `pictures` into a new store at `path`.
 
     Finished parts wait in a folder beside `path`, so an interrupted call goes on where it stopped.
+    `known` gives the stores from which to take over pictures that the same extractor has seen.
     """
-    path, images = Path(path), list(pictures)
-    if not images:
+    path, stores = Path(path), dict(known or {})
+    if not pictures:
         raise InputError("there are no pictures to extract regions from")
-    for picture in pictures.values():  # now, and not an hour into the work
-        picture.check()
+    for image in (images := [image for image in pictures if image not in stores]):  # now, and not an hour into the work
+        pictures[image].check()
     folder, name, parts = path.with_name(f"{path.name}.parts"), extractor.name, {}
     for start in range(0, len(images), _PART):
         part = {image: pictures[image] for image in images[start : start + _PART]}
@@ -54,9 +62,15 @@ def extract_regions(
             found = _extract(list(part.values()), extractor, count)
             write_store(file, zip(part, found, strict=True), len(part), count, name)
             progress.advance(len(part))
-    entries = ((image, store[image]) for store in map(RegionStore, parts) for image in store.images)
-    write_store(path, entries, len(images), count, name)
-    shutil.rmtree(folder)
+        stores |= dict.fromkeys(part, RegionStore(file))
+
+    def entries() -> Iterator[tuple[str, Regions]]:
+        for store, own in groupby(pictures, stores.__getitem__):
+            with closing(store):  # there may be thousands, and Windows deletes no open file
+                yield from ((image, store[image]) for image in own)
+
+    write_store(path, entries(), len(pictures), count, name)
+    shutil.rmtree(folder, ignore_errors=True)
     progress.report(f"{len(images)} pictures")
     return RegionStore(path)
 

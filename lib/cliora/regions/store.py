@@ -112,6 +112,12 @@ class RegionStore:
         dataset = self._datasets()[field]
         return np.stack([dataset[row] for row in rows])
 
+    def close(self) -> None:
+        """Let go of the file. It is opened again if need be."""
+        if self._opened and self._opened[0] == os.getpid():
+            self._opened[1]["boxes"].file.close()
+        self._opened = None
+
     def _row(self, image: str) -> int:
         if image not in self._rows:
             raise InputError(f"{self.path}: has no regions for image {image!r}")

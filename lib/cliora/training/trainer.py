@@ -23,7 +23,7 @@ from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper
 
 _KIND, _VERSION = "cliora-training-state", 1
-Epoch = dict[str, float]
+Epoch = dict[str, Any]
 
 
 class Data(Protocol):
@@ -49,6 +49,7 @@ def train(
     monitor: Callable[[Any], dict[str, float]] | None = None,
     name: str = "training",
     cuda_graphs: bool = False,
+    points: int = 1,
 ) -> list[Epoch]:
     """Train `model` on its device, and leave it with the weights of the epoch of lowest validation loss.
 
@@ -57,10 +58,12 @@ def train(
             to the same weights as an uninterrupted run.
         monitor: figures to record after each epoch. They play no part in the selection.
         name: what the log calls this run.
+        points: how often in an epoch the validation losses and the monitor are recorded, for the curves.
 
     Returns:
         One record an epoch: ``epoch``, ``seconds``, ``loading_seconds``, ``train_loss``, ``val_loss``, their
-        parts, and the monitor's figures.
+        parts, and the monitor's figures. With several `points`, ``within`` lists the earlier ones, each with the
+        ``epoch`` as a fraction; the first is before any step.
     """
     stepper = Stepper(model, schedule, cuda_graphs=cuda_graphs)
     for split, examples in (("training", training), ("validation", validation)):
@@ -79,9 +82,28 @@ def train(
     progress = Progress(name, steps * schedule.epochs, steps * len(history))
     stepper.steps = steps * len(history)
 
+    within: list[Epoch] = []
+    pauses: list[float] = []
+    marks = {steps * point // points for point in range(1, points)} - {0}
+
+    def validate() -> Epoch:
+        """On the same batches and negatives every time, and without a trace in the training's random numbers."""
+        with stepper.averaged(), torch.random.fork_rng([stepper.device] * (stepper.device.type == "cuda")):
+            losses, _ = _sweep(
+                partial(stepper.losses, training=False), validation, training, schedule, np.random.default_rng(0)
+            )
+            if not math.isfinite(losses["loss"]):
+                raise ClioraError("the validation loss is not finite; try a lower learning rate")
+            figures = monitor(model) if monitor and rank() == 0 else {}
+        return {f"val_{key}": value for key, value in losses.items()} | figures
+
     def step(batch: Any) -> Losses:
+        if points > 1 and (stepper.steps == 0 or stepper.steps % steps in marks):
+            paused = time.perf_counter()
+            within.append({"epoch": stepper.steps / steps} | validate())
+            pauses.append(time.perf_counter() - paused)
         losses = stepper(batch)
-        progress.advance()
+        progress.advance(loss=losses.total.item())
         return losses
 
     for epoch in range(len(history) + 1, schedule.epochs + 1):
@@ -93,27 +115,22 @@ def train(
         started = time.perf_counter()
         try:
             trained, loading = _sweep(step, training, training, schedule, rng)
-            record = {"epoch": epoch, "seconds": time.perf_counter() - started, "loading_seconds": loading}
-            # The same batches and negatives every time, so that epochs can be compared.
-            fixed = np.random.default_rng(0)
-            with stepper.averaged():
-                held_out, _ = _sweep(partial(stepper.losses, training=False), validation, training, schedule, fixed)
-            if not math.isfinite(held_out["loss"]):
-                raise ClioraError("the validation loss is not finite; try a lower learning rate")
+            seconds = time.perf_counter() - started - sum(pauses)
+            held_out = validate()
         except InputError:
             raise
         except ClioraError as error:
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
-        record |= {f"train_{key}": value for key, value in trained.items()}
-        record |= {f"val_{key}": value for key, value in held_out.items()}
-        with stepper.averaged():
-            figures = monitor(model) if monitor and rank() == 0 else {}
-            if all(record["val_loss"] < earlier["val_loss"] for earlier in history):
+        record: Epoch = {"epoch": epoch, "seconds": seconds, "loading_seconds": loading}
+        record |= {f"train_{key}": value for key, value in trained.items()} | held_out
+        if all(record["val_loss"] < earlier["val_loss"] for earlier in history):
+            with stepper.averaged():
                 best = {key: value.detach().cpu().clone() for key, value in _changing(model).items()}
-        history.append(record | figures)
+        history.append(record | ({"within": [*within]} if within else {}))
+        del within[:], pauses[:]
         if state is not None and rank() == 0:
             _save(Path(state), stepper, {"schedule": asdict(schedule), "data": data, "history": history}, best)
-        shown = {key: record[key] for key in ("train_loss", "val_loss")} | figures
+        shown = {key: record[key] for key in ("train_loss", *held_out) if key[4:] not in trained.keys() - {"loss"}}
         progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{k} {v:.2f}" for k, v in shown.items()))
     model.load_state_dict(best, strict=False)
     model.eval()

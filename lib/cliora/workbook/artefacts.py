@@ -1,30 +1,15 @@
 """Making an artefact once, however many processes ask for it."""
 
-import ast
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from cliora.errors import ClioraError
 from cliora.progress import log
-from cliora.storage import fingerprint, remove_leftovers
-
-_GRAMMAR = {"chart/pcfg.py", "models/compound.py", "models/pcfg.py"}
-_PARTS = {"models/clustering.py", "training/parts.py"}
-# The files of the training stages that only some kinds of model run, or none.
-_CODE_OF = {
-    "cliora": {"models/cliora.py", "models/config.py", "models/grounding.py"},
-    "pcfg": _GRAMMAR,
-    "vgnsl": {"models/vgnsl.py"},
-    "maf": {"models/maf.py"},
-    "maf_star": {"models/maf.py"},
-    "clustering": _PARTS,
-    "vlgrammar": {*_GRAMMAR, *_PARTS, "models/vlgrammar.py"},
-    "": {"models/__init__.py", "models/ensemble.py", "models/kinds.py", "models/released.py"},
-}
+from cliora.storage import remove_leftovers
 
 
 @contextmanager
@@ -57,26 +42,13 @@ def ensure(path: Path, make: Callable[[Path], object]) -> Path:
     return path
 
 
-@cache
-def code_fingerprint(*patterns: str) -> str:
-    """Names the code in these files of the package, so that editing it makes its artefacts stale.
+def ensure_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """`ensure` for a folder, which `fill` writes under another name."""
 
-    Comments, docstrings and layout do not count.
-    """
-    package, sources = Path(__file__).parents[1], []
-    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
-        tree = ast.parse(path.read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-                node.body = node.body[1:]
-        sources.append(ast.unparse(tree))
-    return fingerprint(sources)
+    def make(_: Path) -> None:
+        log.info("generating %s", folder.name)
+        shutil.rmtree(partial := folder.with_name(f".{folder.name}"), ignore_errors=True)
+        fill(partial)
+        partial.rename(folder)
 
-
-def training_fingerprint(kind: str) -> str:
-    """Names the code that a kind of model is trained with, so that editing one system leaves the others fresh."""
-    package, foreign = Path(__file__).parents[1], set().union(*_CODE_OF.values()) - _CODE_OF[kind]
-    files = {
-        f"{stage}/{path.name}" for stage in ("chart", "models", "training") for path in package.glob(f"{stage}/*.py")
-    }
-    return code_fingerprint(*sorted(files - foreign))
+    return ensure(folder, make)

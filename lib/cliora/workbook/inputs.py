@@ -1,8 +1,9 @@
 """The stages before training: corpus, vocabulary, word vectors and regions."""
 
-import shutil
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,26 +15,32 @@ from cliora.corpus.text import normalise
 from cliora.corpus.vectors import context_vectors, sentence_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
-from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore, extract_regions
-from cliora.regions.extract import pictures_fingerprint
-from cliora.regions.imported import find_features
+from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore
 from cliora.storage import atomic, file_fingerprint, fingerprint
 from cliora.synthetic import write_scenes
+from cliora.systems.parameters import shaping
+from cliora.systems.presets import SCENES
+from cliora.systems.variants import part_for
 from cliora.training import Examples
 from cliora.training.distributed import pick_device
 from cliora.training.step import check_options
-from cliora.workbook.artefacts import code_fingerprint, ensure
+from cliora.workbook.artefacts import ensure, ensure_folder
+from cliora.workbook.code import code_fingerprint
+from cliora.workbook.region_inputs import RegionInputs, extractor_key
 from cliora.workbook.settings import Settings
 
 _OWN_VECTORS = ("random", "contexts")
-_SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # training, and each held out
+_SHAPING = frozenset(["trees", "text", "image_captions", "vectors", "encoder", "detector", "regions"])
 
 
 class Inputs:
     """Checks the settings against the machine and the files at once, and builds the rest when asked."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    topic = "study"
+
+    def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
+        self.settings, self._shared = settings, {} if shared is None else shared
+        self._shared[self._shape(settings)] = self
         self.device = pick_device(settings.device)
         check_options(self.device, settings.processes, settings.bf16, settings.cuda_graphs)
         if self.device.type == "cuda" and settings.processes > torch.cuda.device_count():
@@ -41,30 +48,37 @@ class Inputs:
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
         if settings.text_encoder:
             source_files(settings.text_encoder)
-        self._extractor: Extractor = BlobExtractor() if settings.data is None else OwlVitExtractor(str(self.device))
+        self._extractor: Extractor = BlobExtractor()
         if settings.regions == "faster_rcnn":
             self._extractor = FasterRcnnExtractor(settings.detector_weights, str(self.device))
+        elif settings.data is not None:
+            self._extractor = OwlVitExtractor(str(self.device), settings.detector_weights)
 
         self._source = self._scenes() if settings.data is None else Path(settings.data)
-        corpus = load_corpus(self._source, keep_punctuation=settings.keep_punctuation)
-        self._features = find_features(corpus.folder, corpus.pictures) if settings.regions == "auto" else None
+        corpus = self._read(settings.keep_punctuation)
+        self._regions: RegionInputs = self._shared.setdefault("regions", RegionInputs(corpus, settings.artefact_folder))
+        self._features = self._regions.features if settings.regions == "auto" else None
+        if settings.detector_weights and (self._features or isinstance(self._extractor, BlobExtractor)):
+            raise InputError("parameter detector_weights: no detector would run; set regions to extract or faster_rcnn")
         has_files = any(picture.path.is_file() for picture in corpus.pictures.values())
         if settings.regions != "auto" and not has_files:
             raise InputError(f"{self._source}: has no image files to extract regions from")
         self.has_images = has_files or bool(corpus.pictures and self._features)
         # A benchmark's splits must stay whole, so there a missing file is an error when regions are made.
         self._drops_missing = has_files and not self._features and corpus.layout not in (ENTITIES, SPLIT_FILES)
-        self.corpus = corpus.without_missing_pictures() if self._drops_missing else corpus
+        self.corpus = self.corpus_with(settings.keep_punctuation)
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
                 raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
         self.held_out = [split for split in ("val", "test") if self.corpus.splits.get(split)]
 
+    def under(self, settings: Settings) -> "Inputs":
+        """The same corpus, as other settings shape it."""
+        return self._shared.get(self._shape(settings)) or Inputs(settings, self._shared)
+
     def corpus_with(self, keep_punctuation: bool) -> Corpus:
         """The corpus under either protocol."""
-        if keep_punctuation == self.settings.keep_punctuation:
-            return self.corpus
-        corpus = load_corpus(self._source, keep_punctuation=keep_punctuation)
+        corpus = self._read(keep_punctuation)
         return corpus.without_missing_pictures() if self._drops_missing else corpus
 
     def notices(self) -> list[str]:
@@ -81,31 +95,13 @@ class Inputs:
             notices += [f"the {split} split has no features, so it is parsed from text alone" for split in blind]
         return notices
 
-    def _sees(self, split: str) -> bool:
-        """Whether a split has images. The papers' MSCOCO folders have no features for their test split."""
-        first = self.corpus.splits[split][0].image
-        vectors_only = self._features is not None and self._features.one_vector_each
-        return first is not None and not (vectors_only and self.corpus.pictures[first].vector is None)
-
-    def _scenes(self) -> Path:
-        sizes = _SCENES[self.settings.preset]
-        code = code_fingerprint("synthetic/scenes.py", "synthetic/grammar.py", "synthetic/shapes.py")
-
-        def make(folder: Path) -> None:
-            partial = folder.with_name(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            write_scenes(partial, *sizes)
-            partial.rename(folder)
-
-        return ensure(self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code)}" / "scenes", make)
-
-    def captions(self, split: str, *, regions: bool = False) -> list[Caption]:
-        """A split's captions. For training, the first `train_captions`, and with `regions` those of `train_images`."""
+    def captions(self, split: str, *, with_images: bool = False) -> list[Caption]:
+        """A split's captions. For training, the first `train_captions`, and `with_images` those of `train_images`."""
         if split != "train":
             return self.corpus.splits[split]
         captions = self.corpus.splits[split][: self.settings.train_captions]
         images = set(list(dict.fromkeys(caption.image for caption in captions))[: self.settings.train_images])
-        return [caption for caption in captions if not regions or caption.image in images]
+        return [caption for caption in captions if not with_images or caption.image in images]
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -119,71 +115,106 @@ class Inputs:
             return None
 
         def make(path: Path) -> None:
-            if source == "contexts":
-                table = context_vectors(self.examples("train").tokens, len(words))
-            else:
-                table = word_vectors(words, source)
-            _save_array(path, table)
+            log.info("making the vectors of %d words", len(words))
+            own = source == "contexts"
+            _save_array(
+                path, context_vectors(self.examples("train").tokens, len(words)) if own else word_vectors(words, source)
+            )
 
         return torch.tensor(open_array(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
 
-    @cached_property
-    def regions(self) -> RegionStore:
-        """The regions of every image in use: imported if the corpus brings features, else extracted."""
-        if not self.has_images:
-            raise InputError(f"{self.corpus.folder}: has neither images nor region features")
-        for split in ("train", "val"):
-            if not self._sees(split):
-                raise InputError(f"{self._source}: the {split} split has no images or features")
-        seen = [split for split in ("train", *self.held_out) if self._sees(split)]
-        used = (caption.image for split in seen for caption in self.captions(split, regions=True))
-        pictures = {image: self.corpus.pictures[image] for image in used if image is not None}
-        count, features = self.settings.region_count, self._features
-        source = features.name if features else (self._extractor.name, pictures_fingerprint(pictures))
-
-        def make(path: Path) -> None:
-            log.info("%s regions of %d images", "importing the" if features else "extracting", len(pictures))
-            if features:
-                features.write(pictures, path, count)
-            else:
-                extract_regions(pictures, self._extractor, path, count)
-
-        name = f"regions-{fingerprint(source, list(pictures), count)}.h5"
-        return RegionStore(ensure(self.settings.artefact_folder / name, make))
-
-    def examples(self, split: str, *, regions: bool = False, encoded: bool = False, phrases: bool = False) -> Examples:
-        """A split as a model may see it: word ids and, if asked for, regions, sentence vectors or phrases."""
-        captions = self.captions(split, regions=regions)
-        tokens = [self.vocabulary.encode(caption.tokens) for caption in captions]
-        if not regions or (split == "test" and not self._sees(split)):
-            return Examples(tokens, sentences=self._sentences(captions) if encoded else None)
-        # A name of several words, such as "tennis ball", counts as its last.
-        names = self.vocabulary.encode(normalise(name).rpartition(" ")[2] for name in self.regions.names)
-        return Examples(
-            tokens,
-            [caption.image or "" for caption in captions],
-            self.regions,
-            label_words=[word or -1 for word in names],
-            phrases=[[phrase.span for phrase in caption.phrases] for caption in captions] if phrases else None,
-        )
-
-    def _sentences(self, captions: list[Caption]) -> np.ndarray:
+    def sentences(self, captions: list[Caption]) -> np.ndarray:
+        """[N, E], from `text_encoder`."""
         words, encoder = [caption.tokens for caption in captions], self.settings.text_encoder or ""
         path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self.encoder_key)}.npy"
         return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
 
-    @cached_property
+    def regions_by(self, extractor: Extractor | None = None) -> RegionStore:
+        """The regions of every image in use: `extractor`'s, else the corpus's own features, else the detector's."""
+        count, imported = self.settings.region_count, self._features and not extractor
+        extractor = extractor or self._extractor
+        if (key := (id(self), imported or extractor_key(extractor))) not in self._shared:
+            if not self.has_images:
+                raise InputError(f"{self.corpus.folder}: has neither images nor region features")
+            for split in (split for split in ("train", "val") if not self._sees(split)):
+                raise InputError(f"{self._source}: the {split} split has no images or features")
+            seen = [split for split in ("train", *self.held_out) if self._sees(split)]
+            used = (caption.image for split in seen for caption in self.captions(split, with_images=True))
+            pictures = {image: self.corpus.pictures[image] for image in used if image is not None}
+            store = (
+                self._regions.imported(pictures, count)
+                if imported
+                else self._regions.extracted(pictures, extractor, count)
+            )
+            most = store.read(store.images, "counts").max()
+            if most < count != Settings.model_fields["region_count"].default:
+                raise InputError(
+                    f"parameter region_count = {count}: no image of {self.corpus.name} has more than {most}"
+                )
+            self._shared[key] = store
+        return self._shared[key]
+
+    def examples(self, split: str, regions: RegionStore | None = None, reads: Collection[str] = ()) -> Examples:
+        """A split as a model may see it: word ids, `regions`, and what else a system `reads`."""
+        captions = self.captions(split, with_images=regions is not None or "image_captions" in reads)
+        tokens = [self.vocabulary.encode(caption.tokens) for caption in captions]
+        sentences = self.sentences(captions) if "encoder" in reads else None
+        phrases = (
+            [[own.span for own in c.phrases] for c in captions] if "phrases" in reads and split != "test" else None
+        )
+        if regions is None or (split == "test" and not self._sees(split)):
+            return Examples(tokens, sentences=sentences, phrases=phrases)
+        # A name of several words, such as "tennis ball", counts as its last.
+        names = self.vocabulary.encode(normalise(name).rpartition(" ")[2] for name in regions.names)
+        images, labels = [caption.image or "" for caption in captions], [word or -1 for word in names]
+        return Examples(tokens, images, regions, label_words=labels, sentences=sentences, phrases=phrases)
+
+    @property
+    def study(self) -> dict[str, str]:
+        """What a results folder holds one of."""
+        return {"corpus": self.corpus.name, "fingerprint": self.corpus_key, "preset": self.settings.preset}
+
+    def source_names(self, run: Any) -> list[str]:
+        """What a run's rows go stale with, beside the captions and its code."""
+        vectors = [f"the word vectors {self._vectors_name}"] * (
+            "vectors" in run.system.inputs and bool(self._vector_files)
+        )
+        return vectors + (self.region_sources(run.system.extractor) if run.system.uses_regions else [])
+
+    def region_sources(self, extractor: Extractor | None = None) -> list[str]:
+        if self._features and not extractor:
+            return ["the features"]
+        return ["the photographs", *[f"the extractor {self._extractor.name}"] * (extractor is None)]
+
+    def source(self, name: str) -> str | None:
+        """Today's fingerprint of one of `source_names`, if it is known."""
+        if name == f"the word vectors {self._vectors_name}":
+            return self._vectors_key
+        if name == "the photographs":
+            return fingerprint(self._regions.contents)
+        if name == "the features":
+            return self._regions.features.name if self._regions.features else None
+        return extractor_key(self._extractor) if name == f"the extractor {self._extractor.name}" else None
+
+    @property
+    def word_source(self) -> str:
+        """`word_vectors`, so that it can be found from any folder."""
+        source = self.settings.word_vectors
+        return str(Path(source).expanduser().resolve()) if self._vector_files else source
+
+    @property
     def encoder_key(self) -> str:
         name = self.settings.text_encoder
         if name is None:
             raise InputError("the PCFG that reads a pretrained encoder needs the parameter text_encoder")
-        return fingerprint([*map(file_fingerprint, source_files(name))] or name, code_fingerprint("corpus/vectors.py"))
+        return fingerprint([*map(file_fingerprint, source_files(name))] or name, code_fingerprint(sentence_vectors))
 
     @cached_property
     def words_key(self) -> str:
-        source = [file_fingerprint(file) for file in self._vector_files] or self.settings.word_vectors
-        text = self.text_key if source == "contexts" else None
-        return fingerprint(self.vocabulary.words, source, text, code_fingerprint("corpus/vectors.py"))
+        text = self.text_key if self.settings.word_vectors == "contexts" else None
+        return fingerprint(
+            self.vocabulary.words, self._vectors_key, text, code_fingerprint(word_vectors, context_vectors)
+        )
 
     @cached_property
     def text_key(self) -> str:
@@ -196,6 +227,38 @@ class Inputs:
         captions = (caption for split in self.corpus.splits.values() for caption in split)
         plain = map(Caption.without_punctuation, captions) if self.settings.keep_punctuation else captions
         return fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
+
+    @cached_property
+    def _vectors_key(self) -> str:
+        return fingerprint([file_fingerprint(file) for file in self._vector_files] or self.settings.word_vectors)
+
+    @property
+    def _vectors_name(self) -> str:
+        return part_for("word_vectors", self.settings.word_vectors).removeprefix("words=")
+
+    @staticmethod
+    def _shape(settings: Settings) -> tuple:
+        return tuple(getattr(settings, name) for name in shaping(_SHAPING))
+
+    def _read(self, keep_punctuation: bool) -> Corpus:
+        if (key := ("corpus", keep_punctuation)) not in self._shared:
+            self._shared[key] = load_corpus(
+                self._source, keep_punctuation=keep_punctuation, encoding=self.settings.encoding
+            )
+        return self._shared[key]
+
+    def _sees(self, split: str) -> bool:
+        """Whether a split has images. The papers' MSCOCO folders have no features for their test split."""
+        first = self.corpus.splits[split][0].image
+        vectors_only = self._features is not None and self._features.one_vector_each
+        return first is not None and not (vectors_only and self.corpus.pictures[first].vector is None)
+
+    def _scenes(self) -> Path:
+        sizes = SCENES[self.settings.preset]
+        folder = (
+            self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code_fingerprint(write_scenes))}" / "scenes"
+        )
+        return ensure_folder(folder, lambda partial: write_scenes(partial, *sizes))
 
 
 def _save_array(path: Path, array: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """Training in other processes: parallel jobs, or one run on several devices. Forking a kernel is not safe."""
 
-import json
 import os
 import shlex
 import socket
@@ -9,12 +8,14 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any
 
+import cloudpickle
 import torch
 
 from cliora.errors import ClioraError
 from cliora.progress import log
-from cliora.storage import fingerprint, write_text
+from cliora.storage import atomic, fingerprint
 from cliora.workbook.artefacts import claim
 from cliora.workbook.run import Run
 
@@ -22,22 +23,21 @@ WATCH_PARENT = "CLIORA_WORKER_EXITS_WITH_STDIN"
 _WORKER = ["-m", "cliora.workbook.worker"]
 
 
-def in_parallel(runs: Sequence[Run]) -> None:
+def in_parallel(inputs: Any, runs: Sequence[Run]) -> None:
     """Start `jobs` workers, which take the runs that no other process has claimed."""
-    inputs = runs[0].inputs
     jobs = min(inputs.settings.jobs, len(runs))
     gpus = torch.cuda.device_count() if inputs.device == torch.device("cuda") else 0
     devices = [f"cuda:{job % gpus}" if gpus else inputs.settings.device for job in range(jobs)]
-    _supervise([[sys.executable, *_WORKER, str(_write_job(runs, device))] for device in devices], jobs)
+    _supervise([[sys.executable, *_WORKER, str(_write_job(inputs, runs, device))] for device in devices], jobs)
 
 
-def under_torchrun(run: Run) -> None:
+def under_torchrun(inputs: Any, run: Run) -> None:
     """Train one run with `processes` processes on this machine, and any that join from others."""
-    settings = run.inputs.settings
+    settings = inputs.settings
     with claim(run.model_path):
         if not run.model_path.exists():
             options = [*shlex.split(settings.torchrun), f"--nproc-per-node={settings.processes}"]
-            arguments = [*options, *_WORKER, str(_write_job([run], settings.device))]
+            arguments = [*options, *_WORKER, str(_write_job(inputs, [run], settings.device))]
             environment = {}
             if "--standalone" in options:  # stay on the loopback interface: a laptop's own name may not resolve
                 arguments.insert(0, "--local-addr=127.0.0.1")
@@ -47,15 +47,13 @@ def under_torchrun(run: Run) -> None:
             _supervise([[sys.executable, "-m", "torch.distributed.run", *arguments]], settings.processes, **environment)
 
 
-def _write_job(runs: Sequence[Run], device: str) -> Path:
-    settings = runs[0].inputs.settings
-    job = {
-        "folder": str(Path.cwd()),
-        "settings": settings.model_dump() | {"device": device, "artefacts": str(settings.artefact_folder)},
-        "runs": [(run.name, run.seed) for run in runs],
-    }
-    path = settings.artefact_folder / "jobs" / f"{fingerprint(job)}.json"
-    write_text(path, json.dumps(job))
+def _write_job(inputs: Any, runs: Sequence[Run], device: str) -> Path:
+    """cloudpickle carries a class that only a notebook's cell defines."""
+    settings = inputs.settings.replace(device=device)
+    place = cloudpickle.dumps((Path.cwd(), sys.path, type(inputs), settings))
+    job = place + cloudpickle.dumps([(type(run), run.arguments, run.key) for run in runs])
+    with atomic(path := settings.artefact_folder / "jobs" / f"{fingerprint(job.hex())}.pickle") as temporary:
+        temporary.write_bytes(job)
     return path.resolve()
 
 

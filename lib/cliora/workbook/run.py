@@ -1,168 +1,184 @@
-"""One model of one seed: what it depends on, and how it is trained and scored."""
+"""One model of one seed: its one identity, and how it is trained, stored and scored."""
 
 import json
-import platform
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from cliora import __version__
+from cliora import chart
 from cliora.corpus.json_captions import parse_json
-from cliora.errors import InputError, unknown_name
-from cliora.evaluation import evaluate, protocol
 from cliora.models import Checkpoint, Cliora, Model, load_checkpoint, save_checkpoint
-from cliora.models.base import defined_models
+from cliora.models.base import read_config, without
 from cliora.storage import fingerprint, remove_leftovers, write_text
-from cliora.structure import Parse
-from cliora.training import Examples, predict, train
-from cliora.training.distributed import rank, world_size
-from cliora.workbook.artefacts import code_fingerprint, ensure, training_fingerprint
-from cliora.workbook.configure import configure
-from cliora.workbook.inputs import Inputs
-from cliora.workbook.systems import RECIPES
+from cliora.systems import System
+from cliora.training import Schedule, train
+from cliora.training.distributed import rank
+from cliora.training.trainer import Data
+from cliora.workbook.artefacts import ensure
+from cliora.workbook.code import code_fingerprint, source_fingerprint
+from cliora.workbook.provenance import provenance
+from cliora.workbook.settings import Settings
 
-_MONITORED = ("corpus_f1", "grounding_accuracy")
+# What these give is named by its content, so their code is no part of a run's.
+_NOT_TRAINING = tuple(
+    f"cliora.{name}" for name in ["corpus", "synthetic", "regions", "evaluation", "systems", "workbook.provenance"]
+)
+Monitor = Callable[[Model], dict[str, float]]
 
 
-def environment(device: torch.device) -> dict[str, Any]:
-    """The machine and the versions, for a run's record."""
-    machine = {"device": device.type, "threads": torch.get_num_threads(), "processes": world_size()}
-    return machine | {"cliora": __version__, "torch": torch.__version__, "python": platform.python_version()}
+class Run(ABC):
+    """Its folder is named by `key`, which follows from the system, the seed, the inputs and the code.
 
+    A subclass says what one kind of input brings to it: `CaptionRun` and `PartRun`.
+    """
 
-class Run:
-    """A run's folder is named after everything that its weights depend on."""
+    title = ""  # before its name in the log
 
-    def __init__(self, inputs: Inputs, name: str, seed: int) -> None:
-        if name not in RECIPES:
-            raise unknown_name("system or ablation", name, RECIPES)
-        self.inputs, self.name, self.seed, self.recipe = inputs, name, seed, RECIPES[name]
-        # The run that trains this one's weights: itself, unless it only decodes another's differently.
-        self.owner: Run = Run(inputs, self.recipe.weights_of, seed) if self.recipe.weights_of else self
-        self.parent = Run(inputs, self.recipe.parent, seed) if self.recipe.parent else None
-        self.config, self.schedule = configure(inputs, self.owner.recipe, seed)
-
-    @cached_property
-    def dependencies(self) -> dict[str, Any]:
-        inputs, recipe = self.inputs, self.recipe
-        reads_vectors = hasattr(self.config, "word_dim") and not recipe.random_words
-        given = {"encoder": inputs.encoder_key} if recipe.reads_encoder else {}
-        given |= {"reference_phrases": inputs.corpus_key} if recipe.system == "maf" else {}
-        return given | {
-            "model": asdict(self.config),
-            "schedule": asdict(self.schedule),
-            "shuffled_images": recipe.shuffled,
-            "captions": inputs.text_key,
-            "word_vectors": inputs.words_key if reads_vectors else fingerprint(inputs.vocabulary.words),
-            "regions": inputs.regions.path.stem if recipe.uses_regions else None,
-            "warm_start": self.parent and self.parent.model_path.parent.name,
-            "code": training_fingerprint(recipe.kind),
+    def __init__(self, inputs: Any, system: System, seed: int, settings: Settings, size: str | None = None) -> None:
+        self.system, self.seed, self.settings = system, seed, settings
+        self.plan = system.plan(settings, size)
+        self.inputs = inputs.under(self.plan.parameters)
+        self.variant = settings.variant(system)
+        self.start: Any = None if system.start is None else self.of(system.start, self.plan.parameters)
+        fields = self.plan.config | self.sizes()
+        known = system.model.config_type.__dataclass_fields__
+        self.config = read_config(system.model.config_type, {key: x for key, x in fields.items() if key in known})
+        self.schedule = Schedule(seed=seed, **self.plan.schedule)
+        self.code = self.code_of(type(inputs), system.model)
+        acting = without(asdict(self.config), system.model.unused(regions=system.uses_regions))
+        self.training: dict[str, Any] = self.reads() | {  # all that its weights depend on, but the seed
+            "model": without(acting, system.model.decoding),
+            "schedule": asdict(replace(self.schedule, seed=0)),
+            "warm_start": self.start and self.start.training,
+            "code": self.code,
         }
+        self.key = fingerprint(self.training, seed)
+        self.definition = fingerprint(
+            self.training, acting, self.references(), self.scoring_code()
+        )  # and all that its scores do
 
     @property
-    def model_path(self) -> Path:
-        folder = f"{self.owner.name}-seed{self.seed}-{fingerprint(self.owner.dependencies)}"
-        return self.inputs.settings.artefact_folder / folder / "model.safetensors"
+    @abstractmethod
+    def arguments(self) -> tuple:
+        """After the inputs, those that make this run again in another process."""
 
-    def examples(self, split: str) -> Examples:
-        recipe = self.recipe
-        options = {"encoded": recipe.reads_encoder, "phrases": recipe.system == "maf" and split != "test"}
-        examples = self.inputs.examples(split, regions=recipe.uses_regions, **options)
-        if not (self.recipe.shuffled and examples.images):
-            return examples
-        if split != "train" and len(set(examples.images)) == 1:  # with none to swap with, it borrows one
-            borrowed = self.inputs.captions("train")[0].image or ""
-            return examples.with_images([borrowed] * len(examples))
-        return examples.with_shuffled_images(self.seed)
+    @abstractmethod
+    def of(self, system: System, settings: Any) -> Self:
+        """Another system's run on these inputs, with this seed."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, Any]:
+        """The fields of a configuration that the data fixes."""
+
+    @abstractmethod
+    def reads(self) -> dict[str, Any]:
+        """Names all that training reads."""
+
+    @abstractmethod
+    def references(self) -> str:
+        """Names all that scoring reads."""
+
+    @staticmethod
+    @abstractmethod
+    def scoring_code() -> str:
+        """Names the code of the metrics."""
+
+    @abstractmethod
+    def prepare(self) -> tuple[Model, Data, Data, Monitor | None]:
+        """A new model with its first weights, its training and validation splits, and what to watch."""
+
+    @abstractmethod
+    def finish(self, model: Model, record: dict[str, Any]) -> Checkpoint:
+        """The trained `model` with what it takes to use it."""
+
+    @abstractmethod
+    def score(self, model: Model) -> dict[str, dict[str, Any]]:
+        """By held-out split: its ``scores``, and any other JSON to keep."""
+
+    @classmethod
+    def code_of(cls, inputs: type, model: type[Model]) -> str:
+        """Names the code that trains this class of model. Another model's is no part of it."""
+        kernels = source_fingerprint(*Path(chart.__file__).parent.glob("kernels*.py"))
+        engine = code_fingerprint(cls, inputs, skip=_NOT_TRAINING, leave=Model)
+        return fingerprint(engine, code_fingerprint(model), kernels)
+
+    @cached_property
+    def model_path(self) -> Path:
+        """Systems that differ only in decoding share a folder, which is named after the first."""
+        folder, ending = self.settings.artefact_folder, f"-seed{self.seed}-{self.key}"
+        return min(folder.glob(f"*{ending}"), default=folder / f"{self.system.name}{ending}") / "model.safetensors"
+
+    def is_trained(self) -> bool:
+        self.__dict__.pop("model_path", None)  # another system may have made the folder since
+        return self.model_path.exists()
 
     def place(self, model: Model) -> Model:
         """`model`, on the device and the kernels that the settings ask for."""
         if isinstance(model, Cliora):
-            model.chart.backend = self.inputs.settings.backend
+            model.chart.backend = self.settings.backend
         return model.to(self.inputs.device)
 
     def load(self) -> Checkpoint:
-        """The trained model, on the CPU, decoding as the recipe says."""
-        model = (checkpoint := load_checkpoint(self.model_path)).model
-        if self.recipe.decoding:
-            model.config = replace(model.config, formulation=replace(model.config.formulation, **self.recipe.decoding))
-        return checkpoint
-
-    def parse(self, split: str, model: Model | None = None) -> list[Parse]:
-        examples = self.examples(split)
-        if self.recipe.kind.startswith("maf") and examples.regions is None:
-            raise InputError(f"the {split} split has no regions, so {self.name} cannot ground it")
-        parses = predict(model or self.place(self.load().model), examples)
-        # Boxes in the wrong photograph mean nothing.
-        return [Parse(parse.spans) for parse in parses] if self.recipe.shuffled else parses
+        """The trained model, on the CPU, decoding as this system does."""
+        checkpoint = load_checkpoint(self.model_path, self.system.model, self.config)
+        record: dict[str, Any] = checkpoint.record | {"model": asdict(self.config)}
+        if checkpoint.record["decoded_as"] != self._decoding:  # the scores that were watched are another decoder's
+            record["history"] = [_losses_only(epoch, record["watched"]) for epoch in record["history"]]
+        return replace(checkpoint, record=record)
 
     def train(self) -> None:
-        """Train, or resume, and write the model. The caller holds the claim, and has trained the parent."""
-        inputs = self.inputs
+        """Train, or resume, and write the model. The caller holds the claim, and has trained `start`."""
         torch.manual_seed(self.seed)
-        vectors = inputs.word_vectors if hasattr(self.config, "word_dim") and not self.recipe.random_words else None
-        model = next(m for m in defined_models() if m.kind == self.recipe.kind).build(
-            self.config, vectors, inputs.vocabulary.words
-        )
-        if self.parent and isinstance(model, Cliora):
-            model.warm_start(self.parent.load().model)
-
-        def monitor(model: Model) -> dict[str, float]:
-            scores = evaluate(inputs.captions("val"), self.parse("val", model))
-            return {f"val_{metric}": scores[metric] for metric in _MONITORED if metric in scores}
-
-        state = self.model_path.with_name("state.safetensors")
+        model, training, validation, monitor = self.prepare()
+        state, history, watched = self.model_path.with_name("state.safetensors"), [], set[str]()
         if rank() == 0:
             remove_leftovers(state)
-        history = []
-        if not self.recipe.untrained:
+
+        def watch(model: Model) -> dict[str, float]:
+            watched.update(figures := monitor(model) if monitor else {})
+            return figures
+
+        if self.schedule.epochs:
+            chart_model = isinstance(model, Cliora)
+            name = (
+                self.system.name
+                if self.variant in ("default", self.system.variant)
+                else f"{self.system.system} {self.variant}"
+            )
             history = train(
-                self.place(model),
-                self.examples("train"),
-                self.examples("val"),
-                self.schedule,
+                *(self.place(model), training, validation, self.schedule),
                 state=state,
-                monitor=monitor,
-                name=f"{self.name}, seed {self.seed}",
-                cuda_graphs=inputs.settings.cuda_graphs and isinstance(model, Cliora),
+                monitor=watch,
+                name=f"{self.title}{name}, seed {self.seed}",
+                cuda_graphs=self.settings.cuda_graphs and chart_model,
+                points=-(-4 // self.schedule.epochs) if chart_model else 1,
             )
         if rank() == 0:
-            record = self.dependencies | {
-                "protocol": protocol(inputs.settings.keep_punctuation),
-                "region_count": inputs.settings.region_count,
-                "text_encoder": inputs.settings.text_encoder if self.recipe.reads_encoder else None,
-                "environment": environment(inputs.device),
-                "history": history,
-            }
-            extractor = inputs.regions.extractor if self.recipe.uses_regions else None
-            save_checkpoint(Checkpoint(model, inputs.vocabulary.words, extractor, record), self.model_path)
-
-    def scores(self) -> dict[str, dict[str, float]]:
-        """The trained model's metrics, by held-out split."""
-        return {split: found["scores"] for split, found in self._scored.items()}
-
-    def trees(self, split: str) -> list[Parse]:
-        """The trained model's trees of a held-out split, without boxes."""
-        return [Parse(tuple(map(tuple, spans))) for spans in self._scored[split]["trees"]]
+            record = self.training | {"schedule": asdict(self.schedule), "identity": self.key, "history": history}
+            record |= {"warm_start": self.start and self.start.model_path.parent.name}
+            record |= {"decoded_as": self._decoding, "watched": sorted(watched)}
+            save_checkpoint(self.finish(model, record | provenance(self.settings, self.inputs.device)), self.model_path)
 
     @cached_property
-    def _scored(self) -> dict[str, Any]:
-        inputs = self.inputs
+    def scored(self) -> dict[str, dict[str, Any]]:
+        """`score` of the trained model, computed once."""
 
         def make(path: Path) -> None:
-            model, found = self.place(self.load().model), {}
-            for split in inputs.held_out:
-                captions = inputs.captions(split)
-                if self.recipe.kind.startswith("maf") and not any(caption.phrases for caption in captions):
-                    continue
-                parses = self.parse(split, model)
-                found[split] = {"scores": evaluate(captions, parses), "trees": [parse.spans for parse in parses]}
-            write_text(path, json.dumps(found, separators=(",", ":")))
+            write_text(path, json.dumps(self.score(self.place(self.load().model)), separators=(",", ":")))
 
-        code = code_fingerprint("evaluation/metrics.py", "boxes.py", "structure.py")
-        key = fingerprint(inputs.corpus_key, self.recipe.decoding, code)
-        path = ensure(self.model_path.with_name(f"parses-{key}.json"), make)
+        path = ensure(self.model_path.with_name(f"scores-{self.definition}.json"), make)
         return parse_json(path.read_text(), path)
+
+    @property
+    def _decoding(self) -> str:
+        return fingerprint(without(asdict(self.config), self.system.model.unused(regions=self.system.uses_regions)))
+
+
+def _losses_only(epoch: dict[str, Any], watched: list[str]) -> dict[str, Any]:
+    kept = {key: value for key, value in epoch.items() if key not in watched}
+    return kept | ({"within": [_losses_only(point, watched) for point in epoch["within"]]} if "within" in epoch else {})

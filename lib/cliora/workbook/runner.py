@@ -1,10 +1,13 @@
 """Running the notebooks through papermill."""
 
+import ast
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import nbformat
 import papermill
@@ -14,11 +17,14 @@ from jupyter_client.manager import AsyncKernelManager
 
 from cliora.errors import ClioraError, InputError, unknown_name
 from cliora.progress import log
-from cliora.storage import write_text
+from cliora.storage import require, write_text
 from cliora.workbook.artefacts import claim
+from cliora.workbook.parameters import assigned_names, check_names
 from cliora.workbook.part_study import PartStudy
+from cliora.workbook.provenance import COMMAND, command_line
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
+from cliora.workbook.sweeps import swept_system
 
 
 class _ThisPython(AsyncKernelManager):
@@ -62,8 +68,11 @@ def copy_notebooks(folder: Path) -> list[Path]:
 
 def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     """Run the named notebooks, or all that the corpus allows, and return the results folder."""
-    settings = Settings(**parameters)
     notebooks = {path: _read(path) for path in [find_notebook(name) for name in names] or bundled_notebooks()}
+    declared = {path: _declared(path, notebook) for path, notebook in notebooks.items()}
+    check_names(parameters, set().union(*declared.values()))
+    own = {name: _literal(value) for name, value in parameters.items() if name not in Settings.model_fields}
+    settings = Settings(**{name: value for name, value in parameters.items() if name not in own})
     folder = settings.out_folder / "notebooks"
     with claim(folder, wait=False) as ours:
         if not ours:
@@ -72,6 +81,10 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
         has_images, _ = study.has_images, study.example
         if not any(path.name.startswith("01_") for path in notebooks):  # that one announces it itself
             study.announce()
+        if settings.sweep:
+            swept_system(settings, has_images)
+        for file in settings.prediction_files().values():
+            require(file)
         del study
         if settings.parts:
             PartStudy(settings)
@@ -88,7 +101,8 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
                 log.info("skipping %s: it does not read this corpus; name it to run it", path.name)
                 continue
             log.info("running %s", path.name)
-            _execute(path, folder / path.name, checked)
+            with patch.dict(os.environ, {COMMAND: command_line(names, parameters)}):
+                _execute(path, folder / path.name, checked | {name: own[name] for name in own.keys() & declared[path]})
     return settings.out_folder
 
 
@@ -97,6 +111,23 @@ def _read(path: Path) -> nbformat.NotebookNode:
         return nbformat.read(path, as_version=4)
     except (ValueError, AttributeError, nbformat.ValidationError) as error:
         raise InputError(f"{path}: not a Jupyter notebook") from error
+
+
+def _declared(path: Path, notebook: nbformat.NotebookNode) -> set[str]:
+    """The names that a notebook's parameters cell assigns."""
+    cells = [cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    try:
+        return assigned_names("\n".join(cells))
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno} of the parameters cell: {error.msg}") from error
+
+
+def _literal(value: Any) -> Any:
+    """A user's own parameter: a number, a truth value or a list if it reads as one, and otherwise text."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError, TypeError):
+        return value
 
 
 def _execute(path: Path, output: Path, parameters: dict[str, Any]) -> None:

@@ -1,157 +1,71 @@
-"""Every notebook parameter, checked and converted in one place."""
+"""Every notebook parameter: those that change a result, and here those that choose the rows and how they are made."""
 
 import os
-import re
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
 from cliora.corpus.load import corpus_name
 from cliora.corpus.partit import CLASSES
-from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import InputError, unknown_name
-from cliora.models import FORMULATIONS
-from cliora.workbook.systems import ABLATIONS, COMPARISONS, INGREDIENTS, PART_RECIPES, RECIPES, RELEASED_RATES
+from cliora.systems import System, load_systems
+from cliora.systems.catalogue import ABLATIONS, BUILT_IN, COMPARISONS, INGREDIENTS, PART_SYSTEMS
+from cliora.systems.own import check_distinct
+from cliora.systems.parameters import Parameters, declare
+from cliora.systems.system import check_name
+from cliora.systems.values import Count, Entries, Index, Indices, Names, Text
+from cliora.systems.variants import variant_of
 
-_PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"dim": 32, "diora_epochs": 1, "cliora_epochs": 1, "max_length": 12, "train_captions": 1500},
-    "laptop": {"dim": 64, "diora_epochs": 1, "cliora_epochs": 1, "max_length": 14},
-    "paper": {
-        "dim": 400,
-        "diora_epochs": 30,
-        "cliora_epochs": 10,
-        "diora_rate": 5e-4,
-        "cliora_rate": 1e-5,
-        "batch_size": 64,
-        "max_length": 40,
-        "seeds": (0, 1, 2, 3),
-        "categories": tuple(CLASSES),
-    },
-}
-# The built-in corpus has a small vocabulary, and needs no download.
-_BUILT_IN_LAPTOP = {"diora_epochs": 3, "cliora_epochs": 2}
-_BUILT_IN_CHOICES = {"region_prior": 0.0}  # its things are not the large regions
-# Settings that override the formulation's, for trees and for boxes.
-TREE_CHOICES, BOX_CHOICES = ("composition", "score_init", "right_edge"), ("region_prior", "plural_boxes")
-# The settings that change a result, by what they act on.
-_OF_TREES = ("keep_punctuation",)
-_OF_TEXT = ("vocabulary_size", "train_captions")
-_OF_DIORA = (
-    *(*_OF_TREES, "formulation", *TREE_CHOICES, "word_vectors", *_OF_TEXT, "dim"),
-    *("diora_epochs", "diora_rate", "batch_size", "max_length", "negatives", "bf16"),
-)
-_OF_REGIONS = ("regions", "detector_weights", "region_count")
+if TYPE_CHECKING:
+    from cliora.figures import Report
 
 
-def _no_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-def _as_list(value: object) -> object:
-    """``3``, ``"0,1"``, ``"0 1"``, ``"(0, 1)"`` and ``"['flf']"`` all arrive for what should be a list."""
-    if isinstance(value, str):
-        return re.findall(r"""[^\s,()\[\]'"]+""", value)
-    return [value] if isinstance(value, int) else value
-
-
-def _as_text(value: object) -> object:
-    if isinstance(value, int | float):
-        raise ValueError("expected text; under papermill, pass a name that looks like a number with -r")
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-Count = Annotated[int, BeforeValidator(_no_bool), Field(gt=0)]
-Index = Annotated[int, BeforeValidator(_no_bool), Field(ge=0, lt=2**32)]
-Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=False)]
-Weight = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-
-
-class Settings(BaseModel):
+class Settings(Parameters):
     """The workbook's parameters; docs/parameters.md describes each. None means the preset's value."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    out: Text | None = declare(
+        None, "the results folder. The environment variable `CLIORA_RUNS` replaces `runs`", shown="`runs/<corpus>`"
+    )
+    artefacts: Text | None = declare(
+        None, "region stores and models. Several results folders may share one", shown="`<out>/artefacts`"
+    )
+    seeds: Annotated[Indices, Field(min_length=1)] = declare((0,), "to train, and to show", shown="preset")
+    ablations: Names = declare(tuple(ABLATIONS), f"from `{' '.join(ABLATIONS)}`", shown="all; none with a `sweep`")
+    comparisons: Names = declare(tuple(COMPARISONS), f"from `{' '.join(COMPARISONS)}`", shown="all that can run")
+    ingredients: Names = declare((), "`all`, or some of the steps from the release to the default", shown="none")
+    systems: Entries = declare((), "Python files that define your own systems, parted by `;`", shown="none")
+    sweep: Text | None = declare(None, "`gamma=0,0.5,1`; a `;` joins several into a grid", shown="none")
+    predictions: Entries = declare((), "another program's output as a row: `NAME=FILE`, parted by `;`", shown="none")
+    annotation_pixels: bool = declare(False, "the boxes of `predictions` are in the annotation's pixels")
+    example: Index = declare(0, "the validation caption that notebooks draw")
+    examples: Indices = declare((), "the validation captions of the case study", shown="three from `example` on")
+    venue: Annotated[Text, BeforeValidator(str)] = declare(
+        "iclr", "`iclr`, `neurips`, `acl`, `cvpr`, or a width such as `12cm`: what figures and tables are sized for"
+    )
 
-    data: Text | None = None
-    out: Text | None = None
-    artefacts: Text | None = None
-    preset: Literal["quick", "laptop", "paper"] = "laptop"
-    seeds: Annotated[tuple[Index, ...], BeforeValidator(_as_list), Field(min_length=1)] = (0,)
-    ablations: Names = tuple(ABLATIONS)
-    comparisons: Names = tuple(COMPARISONS)
-    ingredients: Names = ()
-    example: Index = 0
+    parts: Text | None = declare(None, "a PartIt folder", shown="generated objects")
+    categories: Annotated[Names, Field(min_length=1)] = declare(
+        ("chair",), f"from `{' '.join(CLASSES)}`", shown="preset"
+    )
+    part_systems: Names = declare(("vlgrammar", "lpcfg", "vpcfg"), f"from `{' '.join(PART_SYSTEMS)}`")
 
-    keep_punctuation: bool = False
-    vocabulary_size: Annotated[Count, Field(gt=2)] = 10_000
-    train_captions: Count | None = None
-    train_images: Annotated[Count, Field(gt=1)] | None = None
-    word_vectors: Text = DEFAULT_MODEL
-    text_encoder: Text | None = None
-    regions: Literal["auto", "extract", "faster_rcnn"] = "auto"
-    detector_weights: Text | None = None
-    region_count: Count = 36
-
-    formulation: Literal["default", "released", "printed"] = "default"
-    composition: Literal["pooled", "per_split"]
-    score_init: Weight
-    right_edge: Weight
-    region_prior: Weight
-    plural_boxes: Count
-    dim: Count
-    diora_epochs: Count
-    cliora_epochs: Count
-    diora_rate: Rate = 5e-3
-    cliora_rate: Rate = 2e-3
-    batch_size: Annotated[Count, Field(gt=1)] = 32
-    max_length: Count
-    negatives: Count = 100
-    comparison_epochs: Count | None = None
-
-    parts: Text | None = None
-    categories: Annotated[Names, Field(min_length=1)] = ("chair",)
-    part_systems: Names = ("vlgrammar", "lpcfg", "vpcfg")
-    trained_on: Names = ()
-
-    device: Text = "auto"
-    jobs: Count = 1
-    processes: Count = 1
-    torchrun: Text = "--standalone"
-    backend: Literal["auto", "torch"] = "auto"
-    bf16: bool = False
-    cuda_graphs: bool = False
+    device: Text = declare("auto", "`cpu`, `mps`, `cuda` or `cuda:<number>`")
+    jobs: Count = declare(1, "runs to train at once, sharing the cores or taking a GPU each")
+    processes: Count = declare(1, "processes on this machine that share each DIORA or CLIORA run, under torchrun")
+    torchrun: Text = declare("--standalone", "torchrun's options, for several machines")
+    backend: Literal["auto", "torch"] = declare("auto", "`torch` turns the fused kernels off")
+    cuda_graphs: bool = declare(False, "CUDA only, one process")
 
     def __init__(self, **given: Any) -> None:
-        for name in given:
-            if name not in Settings.model_fields:
-                raise unknown_name("parameter", name, Settings.model_fields)
-        given = {name: value for name, value in given.items() if value is not None and value != "None"}
-        preset, name = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
-        formulation = FORMULATIONS.get(name, FORMULATIONS["default"])  # a wrong name is refused below
-        choices = {key: getattr(formulation, key) for key in (*TREE_CHOICES, *BOX_CHOICES)}
-        values = _PRESETS.get(preset, _PRESETS["laptop"]) | choices
-        if preset == "laptop" and name in ("released", "printed"):
-            values |= RELEASED_RATES
-        if "data" in given:
-            values |= {"text_encoder": DEFAULT_MODEL}
-        else:
-            values |= {"word_vectors": "contexts"} | (_BUILT_IN_LAPTOP if preset == "laptop" else {})
-            values |= _BUILT_IN_CHOICES if name == "default" else {}
-        try:
-            super().__init__(**values | given)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-            raise InputError(f"parameter {name} = {given[name]!r}: {cause[0].lower()}{cause[1:]}") from None
+        super().__init__(**given)
         for what, names, known in (
             ("ablation", self.ablations, ABLATIONS),
             ("system", self.comparisons, COMPARISONS),
             ("ingredient", self.ingredients, ["all", *INGREDIENTS]),
-            ("system", self.part_systems, PART_RECIPES),
+            ("system", self.part_systems, PART_SYSTEMS),
             ("category", (*self.categories, *self.trained_on), CLASSES),
         ):
             for name in names:
@@ -159,10 +73,14 @@ class Settings(BaseModel):
                     raise unknown_name(what, name, known)
         if len(set(self.seeds)) < len(self.seeds):
             raise InputError(f"parameter seeds = {given['seeds']!r}: a seed is repeated")
-        if self.detector_weights and self.regions != "faster_rcnn":
-            raise InputError("parameter detector_weights is for regions = faster_rcnn")
         if self.jobs > 1 and self.uses_torchrun:
             raise InputError("use either jobs (several runs at once) or processes (one run on several devices)")
+        if "venue" in self.departures():
+            from cliora.figures.style import page_of  # slow to import
+
+            page_of(self.venue)
+        self.sweep_points()
+        self.prediction_files()
 
     @property
     def uses_torchrun(self) -> bool:
@@ -180,46 +98,68 @@ class Settings(BaseModel):
     def artefact_folder(self) -> Path:
         return Path(self.artefacts).expanduser() if self.artefacts else self.out_folder / "artefacts"
 
-    def variant(self, name: str) -> str:
+    def own_systems(self) -> list[System]:
+        """The systems that the files of the parameter `systems` define."""
+        found: list[System] = []
+        for file in self.systems:
+            if not (own := load_systems(file)):
+                raise InputError(f'{file}: defines no system. Keep one in a variable: mine = SYSTEMS["cliora"].vary(…)')
+            found += own
+        check_distinct(found)
+        return found
+
+    def variant(self, name: str | System) -> str:
         """The ``variant`` column for a system or an ablation: ``default``, or all that departs from it."""
-        if name in PART_RECIPES:
-            source = f"trained_on={'&'.join(self.trained_on)}" if self.trained_on else ""
-            return "+".join(filter(None, (source, PART_RECIPES[name].variant))) or "default"
-        usual = Settings(data=self.data, preset=self.preset, formulation=self.formulation).model_dump()
-        usual["formulation"] = "default"
-        parts = [_part(field, value) for field in _acting_on(name) if (value := getattr(self, field)) != usual[field]]
-        own = RECIPES[name].variant if name in RECIPES else ""
-        return "+".join([*parts, own] if own else parts) or "default"
+        if isinstance(name, System):
+            return variant_of(name, self)
+        known = BUILT_IN if name in BUILT_IN else BUILT_IN | {system.name: system for system in self.own_systems()}
+        if name not in known:
+            raise unknown_name("system", name, known)
+        return variant_of(known[name], self)
 
+    def sweep_points(self) -> list[dict[str, Any]]:
+        """The values of the swept parameters at each point of the grid."""
+        axes: dict[str, list[Any]] = {}
+        corpus = {"data": self.data, "preset": self.preset}
+        for axis in filter(str.strip, (self.sweep or "").split(";")):
+            name, _, listed = map(str.strip, axis.partition("="))
+            texts = [text.strip() for text in listed.split(",") if text.strip()]
+            if not texts or name in axes:
+                raise InputError(f"parameter sweep = {self.sweep!r}: expected NAME=VALUE,VALUE,… once for each name")
+            if name in ("data", "preset", "encoding") or name in Settings.model_fields.keys() - Parameters.model_fields:
+                raise InputError(f"parameter sweep = {self.sweep!r}: {name} cannot be swept")
+            axes[name] = list(dict.fromkeys(getattr(Parameters(**corpus, **{name: text}), name) for text in texts))
+        if len(points := list(product(*axes.values()))) > 1000:
+            raise InputError(f"parameter sweep: the grid has {len(points)} points; the limit is 1,000")
+        return [dict(zip(axes, point, strict=True)) for point in points if point]
 
-def _acting_on(name: str) -> list[str]:
-    """The settings that can change the results of a system, a baseline or a bound."""
-    if name in ("left", "right", "random", "best_binary"):
-        return [*_OF_TREES]
-    if name in ("largest_box", "best_region"):
-        return [*_OF_REGIONS]
-    if name not in RECIPES:  # it combines trained models
-        parts = ("diora", "maf_star") if name == "diora_maf_star" else ("cliora", "cpcfg_encoder")
-        return list(dict.fromkeys(field for part in parts for field in _acting_on(part)))
-    recipe = RECIPES[RECIPES[name].weights_of or name]
-    if recipe.kind == "cliora":
-        fields = [*_OF_DIORA, *(("cliora_epochs", "cliora_rate") if recipe.parent else ())]
-    else:
-        fields = [*_OF_TREES, *_OF_TEXT, "max_length", "comparison_epochs"]
-        fields += ["word_vectors"] * recipe.kind.startswith("maf") + ["text_encoder"] * recipe.reads_encoder
-    fields += [*_OF_REGIONS, "train_images"] * recipe.uses_regions + [*BOX_CHOICES] * (recipe.system == "cliora")
-    fixed = ["word_vectors"] * recipe.random_words
-    fixed += ["formulation", *TREE_CHOICES, *BOX_CHOICES] * (recipe.formulation is not None and not recipe.parent)
-    return [field for field in fields if field not in fixed]
+    def prediction_files(self) -> dict[str, Path]:
+        """The files of the parameter `predictions`, by the name of their row."""
+        files: dict[str, Path] = {}
+        for entry in self.predictions:
+            name, _, file = map(str.strip, entry.partition("="))
+            if not file:
+                raise InputError(f"parameter predictions = {entry!r}: expected NAME=FILE")
+            check_name("row of predictions", name)
+            if name in files or name in BUILT_IN:
+                raise InputError(f"parameter predictions: the name {name!r} is taken by another row; choose a new one")
+            files[name] = Path(file).expanduser()
+        return files
 
+    def report(self, own: Sequence[str] | None = None) -> "Report":
+        """The rows that these settings ask for, from the results folder alone.
 
-def _part(field: str, value: Any) -> str:
-    if field in ("formulation", "composition", "regions"):
-        return value
-    if field == "detector_weights":
-        return f"detector={Path(value).name}"
-    if field == "text_encoder":
-        return f"encoder={Path(value).name}"
-    if field == "word_vectors":
-        return "random_words" if value == "random" else f"words={Path(value).name}"
-    return field if value is True else f"{field}={value}"
+        A user's rows are those of `systems`, of `predictions` and of the names in `own`. If none of the three is
+        given, they are all that the folder holds.
+        """
+        from cliora.figures import Report  # a training process needs no plotting library
+
+        asked = {*self.ablations, *self.comparisons, *self.part_systems}
+        hidden = {*ABLATIONS, *COMPARISONS, *PART_SYSTEMS} - asked | {"diora_maf_star" * ("maf_star" not in asked)}
+        if self.ingredients and "all" not in self.ingredients:
+            hidden |= INGREDIENTS.keys() - self.ingredients
+        names = [*(system.name for system in self.own_systems()), *self.prediction_files(), *(own or ())]
+        chosen: dict[str, Any] = {"seeds": self.seeds, "preset": self.preset, "categories": self.categories}
+        return Report(
+            self.out_folder, self.variant, hidden=hidden, own=names if names or own is not None else None, **chosen
+        )

@@ -1,8 +1,8 @@
-"""The program that `launch` starts: ``python -m cliora.workbook.worker JOB.json``, or the same under torchrun."""
+"""The program that `launch` starts: ``python -m cliora.workbook.worker JOB``, or the same under torchrun."""
 
-import json
 import logging
 import os
+import pickle
 import sys
 import threading
 from pathlib import Path
@@ -11,27 +11,32 @@ from cliora.errors import ClioraError
 from cliora.progress import log, show_progress
 from cliora.training.distributed import process_group, rank
 from cliora.workbook.artefacts import claim
-from cliora.workbook.inputs import Inputs
 from cliora.workbook.launch import WATCH_PARENT
-from cliora.workbook.run import Run
-from cliora.workbook.settings import Settings
 
 
 def work(job_file: Path) -> None:
-    job = json.loads(job_file.read_text())
-    os.chdir(job["folder"])
-    inputs = Inputs(Settings(**job["settings"]))
-    runs = [Run(inputs, name, seed) for name, seed in job["runs"]]
-    if inputs.settings.uses_torchrun:  # the launcher holds the claim for all of us
+    with job_file.open("rb") as file:
+        folder, sys.path[:], inputs_type, settings = pickle.load(file)
+        os.chdir(folder)
+        inputs = inputs_type(settings)
+        settings.own_systems()  # defines their classes
+        wanted = pickle.load(file)
+    # A run has another key here if the launcher's code was patched, or edited since. The launcher then trains it.
+    runs = [run for kind, arguments, key in wanted if (run := kind(inputs, *arguments)).key == key]
+    if settings.uses_torchrun:  # the launcher holds the claim for all of us
+        if not runs:
+            raise ClioraError(
+                "the code has been patched or edited since this kernel started; restart it to use processes"
+            )
         with process_group(inputs.device):
             log.setLevel(logging.WARNING if rank() else logging.INFO)
             runs[0].train()
         return
     for run in runs:
         with claim(run.model_path, wait=False) as ours:
-            if ours and not run.model_path.exists():
+            if ours and not run.is_trained():
                 run.train()
-                run.scores()
+                _ = run.scored
 
 
 def _exit_with_parent() -> None:

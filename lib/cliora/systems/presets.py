@@ -1,0 +1,109 @@
+"""Sizes and schedules. `paper` has the published ones; the others were chosen on validation.
+
+Beside the presets' names, ``scenes`` is `laptop` on the built-in corpus, and ``bags`` is `laptop` on that category.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from cliora.corpus.partit import CLASSES
+from cliora.corpus.vectors import DEFAULT_MODEL
+from cliora.models import FORMULATIONS
+
+Sizes = dict[str, dict[str, Any]]
+
+_SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 5e-3, "cliora_rate": 2e-3, "batch_size": 32}
+_PARAMETERS: Sizes = {
+    "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
+    "laptop": _SHORT | {"dim": 64, "max_length": 14},
+    "paper": {"dim": 400, "max_length": 40, "batch_size": 64, "seeds": (0, 1, 2, 3), "categories": tuple(CLASSES)}
+    | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5},
+}
+
+
+def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that follow from the `given` preset, formulation and data. A wrong name is refused later."""
+    preset, formulation = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
+    values = _PARAMETERS.get(preset, _PARAMETERS["laptop"]) | asdict(
+        FORMULATIONS.get(formulation, FORMULATIONS["default"])
+    )
+    if preset == "laptop" and formulation != "default":  # weights that start at Normal(0, 1) need other learning rates
+        values |= {"diora_rate": 5e-2, "cliora_rate": 1e-5}
+    if given.get("sweep"):
+        values |= {"ablations": ()}
+    if given.get("data") is not None:
+        return values | {"text_encoder": DEFAULT_MODEL}
+    # The built-in corpus is small, needs no download, and its things are not the large regions.
+    values |= {"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {}
+    return values | {"word_vectors": "contexts", "region_prior": 0.0}
+
+
+SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # for training, and each held out
+
+# By preset: fields of a model's configuration and of its `Schedule`.
+_GRAMMAR = {"momentum": 0.75, "clip": 3.0, "epochs": 1, "rate": 1e-2}
+_NARROW = {"symbol_dim": 32, "latent_dim": 8, "lstm_dim": 16, "joint_dim": 32}
+_SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
+_LARGER = _NARROW | {"nonterminals": 16, "preterminals": 32, "head_initial": 24.0, "vocabulary_size": 1000}
+PCFG: Sizes = {
+    "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
+    "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
+    "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
+    "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
+}
+VGNSL: Sizes = {
+    "paper": {"clip": 2.0, "epochs": 30, "rate": 5e-4, "batch_size": 128, "decay": "halfway"},
+    "laptop": {"clip": 2.0, "epochs": 4, "rate": 3e-3, "batch_size": 64, "dim": 64, "hidden": 64},
+    "scenes": {"clip": 2.0, "epochs": 2, "rate": 1e-2, "batch_size": 64, "dim": 32, "hidden": 32},
+    "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
+}
+MAF_STAR: Sizes = {
+    "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
+    "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
+    "scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
+    "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
+}
+MAF: Sizes = {
+    "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
+    "laptop": {"epochs": 2, "rate": 1e-5, "batch_size": 256, "averaging": 0.99}
+    | {"word_length": 1.5, "feature_scale": 100.0},
+    "scenes": {"epochs": 3, "rate": 1e-2, "batch_size": 64},
+    "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64},
+}
+
+
+class ObjectSizes(NamedTuple):
+    objects: tuple[int, int]  # to generate in each category, for training and for test
+    side: int  # of a part's image
+    smallest_crop: float = 0.2
+    neighbours: int = 20  # SCAN's
+
+
+OBJECTS = {
+    "paper": ObjectSizes((4000, 1000), 256),
+    "laptop": ObjectSizes((600, 200), 32, smallest_crop=0.5),
+    "quick": ObjectSizes((24, 8), 16),
+}
+_CLUSTERING = {"width": 8, "entropy_weight": 2.0, "temperature": 0.3, "heads": 4, "rate": 3e-3, "batch_size": 128}
+SIMCLR: Sizes = {
+    "paper": {"epochs": 100, "rate": 0.4, "batch_size": 128, "optimiser": "sgd", "decay": "cosine"}
+    | {"weight_decay": 1e-4},
+    "laptop": _CLUSTERING | {"epochs": 4, "decay": "cosine"},
+    "quick": {"width": 4, "epochs": 1, "rate": 3e-3},
+}
+SCAN: Sizes = {
+    "paper": {"epochs": 100, "rate": 1e-4, "batch_size": 64, "weight_decay": 1e-4},
+    "laptop": _CLUSTERING | {"epochs": 5},
+    "quick": {"width": 4, "epochs": 1, "rate": 1e-3},
+}
+_JOINT = _GRAMMAR | {"batch_size": 8, "max_length": 45}
+_WORDS = {"nonterminals": 12, "preterminals": 20, "symbol_dim": 32, "latent_dim": 8, "lstm_dim": 32}
+_SMALL_JOINT = _JOINT | {"words": _WORDS | {"head_initial": 12.0}, "width": 8, "joint_dim": 32, "batch_size": 16}
+_SMALL_JOINT |= {"clustering_rate": 0.01, "margin": 1.0}
+VLGRAMMAR: Sizes = {
+    "paper": _JOINT | {"epochs": 100, "words": {"nonterminals": 20, "preterminals": 30}},
+    "laptop": _SMALL_JOINT | {"epochs": 5, "left_recursive": 12.0, "vision_rate": 0.4},
+    "bags": _SMALL_JOINT | {"epochs": 8},  # which have so few parts
+    "quick": _JOINT | {"words": _SMALL, "width": 4, "joint_dim": 8},
+}

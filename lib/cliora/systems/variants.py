@@ -1,0 +1,60 @@
+"""The ``variant`` column: the parameters that make a run differ from the preset's, and then the system's own name."""
+
+from pathlib import Path
+from typing import Any
+
+from cliora.storage import fingerprint
+from cliora.systems.catalogue import Untrained
+from cliora.systems.parameters import Parameters, shaping
+from cliora.systems.system import System
+
+# Only the order of the parts; any other parameter follows these. Stored results depend on it.
+_ORDER = (
+    "keep_punctuation formulation composition score_init right_edge {diora} vocabulary_size train_captions dim "
+    "diora_epochs diora_rate batch_size max_length negatives bf16 cliora_epochs cliora_rate comparison_epochs {others} "
+    "text_encoder regions detector_weights region_count train_images region_prior plural_boxes"
+)
+_FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words"}
+
+
+def variant_of(row: System | Untrained, parameters: Parameters) -> str:
+    """Two runs of a system have one variant only if they have one plan."""
+    return "+".join(filter(None, [*_parts(row, parameters), row.variant])) or "default"
+
+
+def acting(row: System | Untrained, parameters: Parameters) -> dict[str, Any]:
+    """The departures from the preset that change this row: each other one can be taken back without a trace."""
+    kept = {name: value for name, value in parameters.departures().items() if name in Parameters.model_fields}
+    corpus = {name: kept.pop(name, None) for name in ("data", "preset", "encoding")}
+    if isinstance(row, Untrained):
+        return {name: value for name, value in kept.items() if name in shaping(frozenset(row.inputs))}
+    plan = row.plan(parameters) if kept else None
+    for name in list(kept):
+        fewer = {key: value for key, value in kept.items() if key != name}
+        if row.plan(Parameters(**corpus, **fewer)) == plan:
+            kept = fewer
+    return kept
+
+
+def _parts(row: System | Untrained, parameters: Parameters) -> list[str]:
+    if isinstance(row, Untrained) and row.members:
+        return list(dict.fromkeys(part for member in row.members for part in _parts(member, parameters)))
+    chart = isinstance(row, System) and "formulation" in row.parameters
+    order = _ORDER.format(diora="word_vectors" * chart, others="word_vectors").split()
+    found = acting(row, parameters)
+    return [part_for(name, found[name]) for name in dict.fromkeys([*order, *Parameters.model_fields]) if name in found]
+
+
+def part_for(name: str, value: Any) -> str:
+    """What one parameter adds to a variant."""
+    if name in ("formulation", "composition", "regions"):
+        return value
+    if (name, value) == ("word_vectors", "random"):
+        return "random_words"
+    if name in _FILES:  # files, and models on the hub, may share their last name
+        path = Path(value).expanduser()
+        place = str(path.resolve()) if path.exists() else value
+        return f"{_FILES[name]}={path.name}" + ("" if path.name == value else f"@{fingerprint(place)[:6]}")
+    if isinstance(value, tuple):
+        return f"{name}={'&'.join(value)}"
+    return name if value is True else f"{name}={value}"

@@ -1,0 +1,49 @@
+"""When, where and by what command a run was made."""
+
+import os
+import platform
+import shlex
+import subprocess
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cliora import __version__
+from cliora.training.distributed import world_size
+from cliora.workbook.settings import Settings
+
+COMMAND = "CLIORA_COMMAND"  # the environment variable in which `cliora run` leaves itself for its notebooks
+
+
+def provenance(settings: Settings, device: torch.device) -> dict[str, Any]:
+    machine = {"device": device.type, "threads": torch.get_num_threads(), "processes": world_size()}
+    versions = {"cliora": __version__, "commit": _commit(), "torch": torch.__version__}
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": os.environ.get(COMMAND) or command_line((), settings.departures()),
+        "data": settings.data,
+        "environment": machine | versions | {"python": platform.python_version()},
+    }
+
+
+def command_line(notebooks: Any, parameters: dict[str, Any]) -> str:
+    """The ``cliora run`` that has these notebooks and parameters."""
+    words = ["cliora", "run", *notebooks]
+    for name, value in parameters.items():
+        mark = ";" if name in ("systems", "predictions") else ","
+        words += ["-p", name, mark.join(map(str, value)) if isinstance(value, tuple) else str(value)]
+    return shlex.join(words)
+
+
+@cache
+def _commit() -> str | None:
+    """Of the checkout that the package runs from, if it does; ``-dirty`` marks uncommitted edits."""
+    root = Path(__file__).parents[3]
+    try:
+        command = ["git", "--git-dir", root / ".git", "--work-tree", root, "describe", "--always", "--dirty"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None  # type: ignore[arg-type]
+    except OSError:
+        return None

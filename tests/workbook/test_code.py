@@ -1,0 +1,77 @@
+"""What does, and what does not, change the name of a piece of code."""
+
+import pytest
+
+from cliora.workbook.code import code_fingerprint
+
+SOURCE = '''
+import functools, torch
+SCALE, TABLE, CALLS, WEIGHTS = 2, {"a": 1}, [], torch.ones(2)
+unused = size = 1
+
+@functools.cache
+def helper(x, shift=1):
+    return x + shift
+
+def make(k):
+    class Mine:
+        """Prose."""
+        limit = 3
+
+        @torch.no_grad()
+        def run(self, x):
+            """More prose."""
+            CALLS.append(x.size)  # a comment
+            return [helper(y) * SCALE * k for y in x], TABLE["a"], WEIGHTS
+
+        @property
+        def kind(self):
+            return "one"
+    return Mine
+
+Mine = make(5)
+'''
+
+
+def defined(source):
+    exec(source, namespace := {"__name__": "__main__"})
+    return namespace
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        *((old, new, False) for old, new in (("rose", "oetry"), ("a comment", "\n"), ("size = 1", "size = 2"))),
+        *(
+            (old, new, True)
+            for old, new in (("= 2,", "= 4,"), ('"a": 1', '"a": 2'), ("ones", "zeros"), ("x + s", "x - s"))
+        ),
+        *(
+            (old, new, True)
+            for old, new in (("shift=1", "shift=2"), ("t = 3", "t = 4"), ("(5)", "(6)"), ('"one"', '"two"'))
+        ),
+        ("* SCALE", "/ SCALE", True),
+    ],
+)
+def test_whatever_the_code_reaches_counts_and_nothing_else(old, new, changes):
+    assert old in SOURCE
+    first, second = (code_fingerprint(defined(source)["Mine"]) for source in (SOURCE, SOURCE.replace(old, new)))
+    assert (first != second) == changes
+
+
+def test_a_log_that_the_code_keeps_does_not_count():
+    namespace = defined(SOURCE)
+    before = code_fingerprint(namespace["Mine"])
+    namespace["CALLS"].append(1)
+    assert code_fingerprint(namespace["Mine"]) == before
+
+
+def test_a_neighbouring_file_counts_however_it_is_imported(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    names = set()
+    for value in (1, 22):
+        (tmp_path / "neighbour_of_mine.py").write_text(f"VALUE = {value}")
+        names.add(
+            code_fingerprint(defined("def f():\n import neighbour_of_mine\n return neighbour_of_mine.VALUE")["f"])
+        )
+    assert len(names) == 2
