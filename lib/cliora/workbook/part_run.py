@@ -25,7 +25,7 @@ class PartRun(Run):
             category,
             inputs.training_set(system.plan(settings).parameters.trained_on or (category,)),
         )
-        self.title, self._neighbours = f"{self.data.name}, ", list[torch.Tensor]()
+        self.title, self._neighbours = (self.data.name,), list[torch.Tensor]()
         size = "bags" if (self.data.name, settings.preset) == ("bag", "laptop") else settings.preset
         super().__init__(inputs, system, seed, settings, size)
 

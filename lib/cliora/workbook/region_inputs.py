@@ -8,6 +8,7 @@ from pathlib import Path
 from cliora.corpus import Corpus, Picture
 from cliora.progress import log
 from cliora.regions import Extractor, RegionStore, extract_regions
+from cliora.regions.extract import regions_of
 from cliora.regions.imported import Features, find_features
 from cliora.storage import file_fingerprint, fingerprint, write_text
 from cliora.workbook.artefacts import ensure
@@ -68,4 +69,4 @@ def extractor_key(extractor: Extractor) -> str:
     """Names an extractor's features: its name, its code, and any numbers and words among its public attributes."""
     plain = str | int | float | tuple
     options = {key: x for key, x in vars(extractor).items() if key[0] != "_" and isinstance(x, plain)}
-    return code_fingerprint(type(extractor), extract_regions, extractor.name, tuple(sorted(options.items())))
+    return code_fingerprint(type(extractor), regions_of, Picture, extractor.name, tuple(sorted(options.items())))

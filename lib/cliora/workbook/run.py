@@ -37,13 +37,19 @@ class Run(ABC):
     A subclass says what one kind of input brings to it: `CaptionRun` and `PartRun`.
     """
 
-    title = ""  # before its name in the log
+    title: tuple[str, ...] = ()  # before its name in the log
 
     def __init__(self, inputs: Any, system: System, seed: int, settings: Settings, size: str | None = None) -> None:
         self.system, self.seed, self.settings = system, seed, settings
         self.plan = system.plan(settings, size)
         self.inputs = inputs.under(self.plan.parameters)
         self.variant = settings.variant(system)
+        usual = inputs.settings.variant(system).split("+")  # the log names only what sets this run apart
+        self._name = [
+            *self.title,
+            system.name,
+            *(part for part in self.variant.split("+") if part not in (*usual, "default")),
+        ]
         self.start: Any = None if system.start is None else self.of(system.start, self.plan.parameters)
         fields = self.plan.config | self.sizes()
         known = system.model.config_type.__dataclass_fields__
@@ -145,16 +151,11 @@ class Run(ABC):
 
         if self.schedule.epochs:
             chart_model = isinstance(model, Cliora)
-            name = (
-                self.system.name
-                if self.variant in ("default", self.system.variant)
-                else f"{self.system.system} {self.variant}"
-            )
             history = train(
                 *(self.place(model), training, validation, self.schedule),
                 state=state,
                 monitor=watch,
-                name=f"{self.title}{name}, seed {self.seed}",
+                name=", ".join([*self._name, f"seed {self.seed}"]),
                 cuda_graphs=self.settings.cuda_graphs and chart_model,
                 points=-(-4 // self.schedule.epochs) if chart_model else 1,
             )
