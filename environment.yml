@@ -19,6 +19,7 @@ dependencies:
   - pillow>=11.0
   - pillow-heif>=1.0
   - pydantic>=2.8
+  - pygments>=2.17
   - python-calamine>=0.3
   - pytorch>=2.11
   - safetensors>=0.4

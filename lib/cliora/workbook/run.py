@@ -28,6 +28,7 @@ from cliora.workbook.settings import Settings
 _NOT_TRAINING = tuple(
     f"cliora.{name}" for name in ["corpus", "synthetic", "regions", "evaluation", "systems", "workbook.provenance"]
 )
+_LATE = ("*kernels*.py", "compiling.py")  # of the chart: imported on first use, so no function refers to them
 Monitor = Callable[[Model], dict[str, float]]
 
 
@@ -109,7 +110,7 @@ class Run(ABC):
     @classmethod
     def code_of(cls, inputs: type, model: type[Model]) -> str:
         """Names the code that trains this class of model. Another model's is no part of it."""
-        kernels = source_fingerprint(*Path(chart.__file__).parent.glob("kernels*.py"))
+        kernels = source_fingerprint(*(file for name in _LATE for file in Path(chart.__file__).parent.glob(name)))
         engine = code_fingerprint(cls, inputs, skip=_NOT_TRAINING, leave=Model)
         return fingerprint(engine, code_fingerprint(model), kernels)
 

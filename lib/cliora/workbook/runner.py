@@ -24,7 +24,6 @@ from cliora.workbook.part_study import PartStudy
 from cliora.workbook.provenance import COMMAND, command_line
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
-from cliora.workbook.sweeps import swept_system
 
 
 class _ThisPython(AsyncKernelManager):
@@ -82,7 +81,7 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
         if not any(path.name.startswith("01_") for path in notebooks):  # that one announces it itself
             study.announce()
         if settings.sweep:
-            swept_system(settings, has_images)
+            settings.swept_system(has_images)
         for file in settings.prediction_files().values():
             require(file)
         del study

@@ -6,12 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from cliora.corpus.load import corpus_name
 from cliora.corpus.partit import CLASSES
 from cliora.errors import InputError, unknown_name
-from cliora.systems import System, load_systems
+from cliora.systems import SYSTEMS, System, load_systems
 from cliora.systems.catalogue import ABLATIONS, BUILT_IN, COMPARISONS, INGREDIENTS, PART_SYSTEMS
 from cliora.systems.own import check_distinct
 from cliora.systems.parameters import Parameters, declare
@@ -132,6 +133,27 @@ class Settings(Parameters):
         if len(points := list(product(*axes.values()))) > 1000:
             raise InputError(f"parameter sweep: the grid has {len(points)} points; the limit is 1,000")
         return [dict(zip(axes, point, strict=True)) for point in points if point]
+
+    def swept_system(self, images: bool = True, system: System | None = None) -> System:
+        """`system`, or else the first of CLIORA, DIORA and the comparison systems that tells all the points apart."""
+        points = [self.replace(**point) for point in self.sweep_points()]
+        if not points:
+            raise InputError('there is nothing to sweep; give a grid such as "gamma=0,0.5,1"')
+        for own in [system] if system else [SYSTEMS[name] for name in ("cliora", "diora", *COMPARISONS)]:
+            if (images or not own.uses_regions) and len({point.variant(own) for point in points}) == len(points):
+                return own
+        which = system.name if system else "any one system that this corpus allows"
+        raise InputError(f"parameter sweep = {self.sweep!r}: not all of it acts on {which}")
+
+    def sweep_rows(self, system: System | None = None) -> pd.DataFrame:
+        """The result rows of the parameter `sweep`, from the results folder alone, with a column for each parameter."""
+        results = self.report().tables["results"]
+        system = system or self.swept_system((results.system == "cliora").any())
+        results = results[results.system == system.system].assign(label=system.label, preset=self.preset)
+        variants = {self.replace(**point).variant(system): point for point in self.sweep_points()}
+        return pd.concat(
+            [results[results.variant == name].assign(**point) for name, point in variants.items()], ignore_index=True
+        )
 
     def prediction_files(self) -> dict[str, Path]:
         """The files of the parameter `predictions`, by the name of their row."""

@@ -22,7 +22,6 @@ from cliora.workbook.engine import Engine, control_of, list_skipped
 from cliora.workbook.gains import record_gains
 from cliora.workbook.inputs import Inputs
 from cliora.workbook.settings import Settings
-from cliora.workbook.sweeps import sweep_rows, swept_system
 
 if TYPE_CHECKING:
     from cliora.figures import Report
@@ -112,12 +111,12 @@ class Study:
         a column for each parameter.
         """
         settings = self.settings.replace(sweep=grid) if grid else self.settings
-        chosen = swept_system(settings, self.has_images, self.system(system) if system else None)
+        chosen = settings.swept_system(self.has_images, self.system(system) if system else None)
         points = [settings.replace(**point) for point in settings.sweep_points()]
         self._engine.complete(
             [CaptionRun(self._inputs, chosen, seed, own) for seed in settings.seeds for own in points]
         )
-        return sweep_rows(settings, chosen)
+        return settings.sweep_rows(chosen)
 
     def is_trained(self, name: str | System, seed: int | None = None) -> bool:
         """Whether `model` and `parses` would find their model without training it."""
