@@ -2,6 +2,7 @@
 
 import io
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -13,6 +14,7 @@ from cliora.apply.explorer_widgets import describe
 from cliora.corpus import Caption
 from cliora.corpus.types import Constituent, Phrase
 from cliora.evaluation.metrics import reference_spans
+from cliora.systems import load_systems
 from cliora.workbook import Explorer, Settings, Study
 
 
@@ -23,9 +25,13 @@ def study(tmp_path_factory):
     return study
 
 
+@pytest.fixture(autouse=True)
+def no_detector(monkeypatch):
+    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda *_, **__: None)
+
+
 @pytest.fixture
-def explorer(study, monkeypatch):
-    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda *_, **__: None)  # no detector to load
+def explorer(study):
     return Explorer(study)
 
 
@@ -125,6 +131,22 @@ def test_a_wrong_box_off_the_tree_and_a_box_that_an_unknown_word_chose():
     assert row["summary"] == "1 missed constituent · 1 wrong box · does not know “zorbs”"
     assert [node["span"] for node in row["nodes"] if node["guess"]] == [(1, 3), (2, 3)]
     assert [node["span"] for node in row["nodes"] if node["crosses"]] == [(1, 3)]
+
+
+def test_a_users_own_parser_and_extractor(study):
+    examples = Path(__file__).parents[2] / "examples"
+    study = Study(study.settings)
+    study.train(*load_systems(examples / "own_parser.py"), *load_systems(examples / "own_extractor.py"))
+    explorer = Explorer(study)
+    explorer.first.label, explorer.second.label = "CLIORA, grid", "Bigram surprisal"
+    for own, control in zip(explorer.parsed, (explorer.first, explorer.second), strict=True):
+        scored = study.parses(control.value)[0]
+        assert (own.spans, own.boxes) == (scored.spans, scored.boxes)
+
+    Image.new("RGB", (40, 80)).save(png := io.BytesIO(), "png")
+    explorer.second.value = explorer.first.value
+    explorer.upload.value = file("a.png", png.getvalue())
+    assert explorer.parsed[1].regions.boxes[5].tolist() == [10, 20, 20, 40]  # the grid's second row and column
 
 
 def test_saving_from_python(explorer, tmp_path):

@@ -108,6 +108,7 @@ def upload(page, path):
 
 def test_training_shows_bars_and_nothing_red(opened):
     expect(opened.locator(".jp-OutputArea progress").last).to_be_visible()
+    expect(opened.locator(".jp-OutputArea polyline")).to_have_count(2)  # DIORA's loss curve, and CLIORA's
     expect(opened.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
 
 

@@ -245,8 +245,9 @@ class Explorer:
         if picture is None or not reads_regions(checkpoint):
             return apply(checkpoint, caption, picture)
         if name != _SHIPPED and caption.image is not None:
-            return apply(checkpoint, caption, picture, self._study.regions[caption.image])
-        extractor = extractor_named(checkpoint.extractor)
+            return apply(checkpoint, caption, picture, self._study.regions_of(name)[caption.image])
+        own = None if name == _SHIPPED else self._study.system(name).extractor
+        extractor = own or extractor_named(checkpoint.extractor)
         if extractor is None or (isinstance(picture, Picture) and not picture.path.is_file()):
             self._notes.append(f"{self._labels[name]} has no features for this picture, so it read the caption alone.")
             return apply(checkpoint, caption, picture)
