@@ -1,10 +1,8 @@
 """What the Numba kernels are built with: their launch on PyTorch's threads, bf16, and a small matrix product."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
-from types import FunctionType
+from functools import cache, wraps
 from typing import Any
 
 import numba
@@ -32,28 +30,20 @@ def helper(function: Any) -> Any:
 
 
 def kernel(function: Any) -> Any:
-    """Compile `function`(b, …) as ``kernel(count, …)``, which runs it on tensors for each b below `count`.
+    """Compile `function`(b, …) as ``kernel(count, …)``, which runs it on contiguous tensors for each b below `count`.
 
     Other kernels call it as ``kernel.body``. A bf16 tensor arrives as uint16: see `read` and `write`.
     """
     body = helper(function)
 
-    def loop(parallel: bool) -> Callable[[int, tuple], None]:
-        # A copy of `_loop`, named for the cache and filed under the kernel's source, whose changes then renew it.
-        code = _loop.__code__.replace(co_filename=function.__code__.co_filename)
-        copy = FunctionType(code, globals() | {"_body": body})
-        copy.__qualname__ = f"{function.__name__}_{'parallel' if parallel else 'serial'}"
-        return _cached(numba.njit(parallel=parallel, no_cfunc_wrapper=True)(copy))
-
-    parallel, serial, owner = loop(True), loop(False), os.getpid()
-
     @wraps(function)
     def call(count: int, *arguments: Any) -> None:
         arrays, threads = tuple(x if isinstance(x, bool) else _array(x) for x in arguments), torch.get_num_threads()
-        if threads == 1 or os.getpid() != owner:  # GNU OpenMP's threads do not survive a fork
-            return serial(count, arrays)
+        address = _address(body, *(None if isinstance(x, bool) else (x.dtype, x.ndim) for x in arrays))
+        if threads == 1 or os.getpid() != _owner_of_threads():
+            return _serial(address, count, arrays)
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        parallel(count, arrays)
+        _parallel(address, count, arrays)
         if torch.get_num_threads() != threads:  # starting Numba's pool resets a shared OpenMP runtime
             torch.set_num_threads(threads)
 
@@ -61,18 +51,61 @@ def kernel(function: Any) -> Any:
     return call
 
 
-def _body(*_: Any) -> None:
-    """Stands for the kernel in `_loop`."""
+@cache
+def _owner_of_threads() -> int:
+    """The process that first asked. GNU OpenMP's threads do not survive a fork, so its children must do without."""
+    return os.getpid()
 
 
-def _loop(count: int, arrays: tuple) -> None:
-    for b in numba.prange(count):
-        _body(np.int64(b), *arrays)
+@cache
+def _address(body: Any, *kinds: tuple[np.dtype, int] | None) -> int:
+    """Of `body`, compiled for arrays of these types and ranks. None stands for a flag."""
+    arrays = (numba.types.Array(numba.from_dtype(kind[0]), kind[1], "C") if kind else numba.boolean for kind in kinds)
+    body.compile(types := (numba.int64, *arrays))
+    return body.overloads[types].library.get_pointer_to_function(body.overloads[types].fndesc.llvm_func_name)
 
 
 def _array(tensor: Tensor) -> Array:
     """Kernels run where autograd is off, so nothing needs detaching."""
+    assert tensor.is_contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+# The loops reach a kernel by its address. If they named it, each would compile all of it again, several times over.
+
+
+@_cached
+@numba.njit
+def _serial(address: int, count: int, arrays: tuple) -> None:
+    for b in range(count):
+        _invoke(address, b, _reference(arrays))
+
+
+@_cached
+@numba.njit(parallel=True)
+def _parallel(address: int, count: int, arrays: tuple) -> None:
+    reference = _reference(arrays)
+    for b in numba.prange(count):
+        _invoke(address, np.int64(b), reference)
+
+
+@intrinsic
+def _reference(_: Any, arrays: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.alloca_once_value(builder, context.get_value_as_data(builder, arrays, values[0]))
+
+    return numba.types.CPointer(arrays)(arrays), generate
+
+
+@intrinsic
+def _invoke(_: Any, address: Any, b: Any, reference: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        types, calls = (b, *reference.dtype), context.call_conv
+        arrays = cgutils.unpack_tuple(builder, context.unpack_value(builder, reference.dtype, values[2]))
+        callee = builder.inttoptr(values[0], calls.get_function_type(numba.void, types).as_pointer())
+        calls.call_function(builder, callee, numba.void, types, [values[1], *arrays])
+
+    return numba.void(address, b, reference), generate
 
 
 def read(x: Array, d: int) -> Any:
