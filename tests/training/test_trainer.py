@@ -110,8 +110,8 @@ def test_the_rate_decays_as_asked():
 
 
 def test_cuda_options_are_refused_on_a_cpu(make_model):
-    with pytest.raises(InputError, match="bf16 needs a CUDA device"):
-        Stepper(make_model(), replace(SCHEDULE, bf16=True))
+    with pytest.raises(InputError, match="cuda_graphs needs a CUDA device"):
+        Stepper(make_model(), SCHEDULE, cuda_graphs=True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

@@ -82,8 +82,8 @@ class Chart(nn.Module):
         self.root = nn.Parameter(torch.randn(dim))
 
     def takes_small(self, leaves: Tensor) -> bool:
-        """Whether `small` serves these `leaves`, if they have no fusion or an `Attention`."""
-        numba = resolve_backend(self.backend, leaves.device.type) == "numba" and not torch.is_autocast_enabled("cpu")
+        """Whether `small` serves these `leaves`, if they have no fusion or an `Attention`. It never takes bf16."""
+        numba = leaves.is_cpu and resolve_backend(self.backend, "cpu") == "numba"
         return numba and self.composition == "pooled" and leaves.shape[-1] <= LARGEST_DIM
 
     def forward(self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True) -> Cells:

@@ -40,11 +40,16 @@ def exact(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 @cache
-def _cpu() -> tuple[bool, bool]:
-    """Whether oneDNN can stand in for MKL with AVX-512, and whether this is an AMD Zen 5 or later."""
-    has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and has.get("avx512_f", False)
-    return both, has.get("sse4a", False) and has.get("avx512_vp2intersect", False)
+def _cpu_has(feature: str) -> bool:
+    return bool(hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get(feature))
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether `device` has instructions for bf16 products. Emulated, they are slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    native = any(map(_cpu_has, ("avx512_bf16", "amx_bf16", "bf16")))
+    return device.type == "cpu" and native and torch.backends.mkldnn.is_available()
 
 
 def _takes_onednn(a: Tensor, b: Tensor) -> bool:
@@ -52,7 +57,8 @@ def _takes_onednn(a: Tensor, b: Tensor) -> bool:
     (rows, inner), columns = a.shape, b.shape[1]
     if rows * inner * columns < 1 << 25 or not a.is_cpu or a.dtype != torch.float32:
         return False
-    available, zen5 = _cpu()
+    available = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _cpu_has("avx512_f")
+    zen5 = _cpu_has("sse4a") and _cpu_has("avx512_vp2intersect")  # AMD's from Zen 5 on, where MKL is at its worst
     narrow = min(rows, columns) <= 128 and inner >= 1024 and max(rows, columns) >= 512
     return available and torch.backends.mkldnn.enabled and (zen5 or narrow)
 
@@ -82,7 +88,7 @@ class Projection(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         flat = input.reshape(-1, self.in_features)
         if _autocasting(input) or not _takes_onednn(flat, self.weight.T):
-            return super().forward(input)
+            return super().forward(input).to(self.weight.dtype)
         return (_Product.apply(flat, self.weight) + self.bias).unflatten(0, input.shape[:-1])
 
 

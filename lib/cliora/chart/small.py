@@ -42,10 +42,11 @@ def small_passes(
 ) -> tuple[Tensor, ...]:
     """The inside vectors and scores, the outside ones (empty without a `root` [D]), and each width's split scores."""
     batch, n, dim = leaves.shape
+    leaves = leaves.to(weights.outer.dtype)
     if attention is None:
         context, penalty, noise = leaves.new_empty(batch, 0, dim), leaves.new_empty(batch, 0), leaves.new_empty(0, 0, 0)
     else:  # the dropout draws what it would draw a width at a time
-        context, penalty = attention.context, attention.penalty()
+        context, penalty = attention.context.to(leaves.dtype), attention.penalty().to(leaves.dtype)
         gammas = (leaves.new_full((batch, count, context.shape[1]), attention.gamma) for count in range(n, 0, -1))
         noise = torch.cat([F.dropout(gamma, attention.dropout, inplace=True) for gamma in gammas], 1)
     return _Passes.apply(_plan(n, root is not None, sibling_first), penalty, noise, leaves, root, context, *weights)

@@ -187,7 +187,7 @@ class Cliora(Model):
     def _fuse_is_attention(self) -> bool:
         """The small chart has Eq. 1 built in, which must not hide an edit to `fuse` in this file."""
         same, mask = True, torch.arange(5) < torch.tensor([[5], [3]])
-        with torch.random.fork_rng([]), torch.enable_grad():
+        with torch.random.fork_rng([]), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             vectors, context = torch.randn(2, 2, 5, self.config.dim, dtype=self.chart.root.dtype)
             for _ in range(2):  # with dropout and without
                 self.training = not self.training

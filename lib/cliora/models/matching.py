@@ -22,7 +22,7 @@ def best_region_scores(vectors: Tensor, regions: Tensor, mask: Tensor | None, ba
     """
     if vectors.dim() == 3 and vectors.stride(0) < vectors.stride(1):  # take them as they lie in memory
         return best_region_scores(vectors.transpose(0, 1), regions, mask, backend).transpose(0, 1)
-    kernels = fused_kernels(backend, "cpu") if vectors.is_cpu and backend != "triton" else None
+    kernels = fused_kernels(backend, vectors) if vectors.is_cpu and backend != "triton" else None
     best = _BestRegion.apply(vectors.reshape(-1, vectors.shape[-1]).contiguous(), regions, mask, kernels)
     return best.view(*vectors.shape[:-1], len(regions))
 

@@ -22,8 +22,11 @@ from cliora.models.batch import Shard
 
 def pick_device(name: str = "auto") -> torch.device:
     """The device `name`, if it is present. ``auto`` is this process's GPU, else Apple's, else the CPU."""
+    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if sharing and name.startswith("cuda:"):
+        raise InputError(f"device {name} would put all of this machine's processes on one GPU; give device cuda")
     if name == "cuda" and "LOCAL_RANK" in os.environ:
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:

@@ -16,6 +16,7 @@ from cliora.errors import InputError
 from cliora.models import Batch, Grounder, Model, Parser
 from cliora.storage import fingerprint
 from cliora.structure import Parse, Span
+from cliora.training.host import share_busy_cores
 from cliora.training.schedule import Schedule
 
 _PARSED_CELLS = 1 << 14  # chart cells in a batch that is only parsed
@@ -135,6 +136,7 @@ def predict(model: Model, examples: Examples) -> list[Parse]:
     for length, indices in examples._by_length.items():
         size = min(max(_PARSED_CELLS // (length * (length + 1) // 2), 2), model.parsed_together)
         for start in range(0, len(indices), size):
+            share_busy_cores()
             part = indices[start : start + size]
             batch = examples.batch(part, boxes=True).to(device)
             if isinstance(model, Parser):
