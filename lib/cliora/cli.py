@@ -122,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     parse = command("parse", _parse, "print each caption's tree and, with images, its boxes")
     parse.add_argument("captions", type=Path, metavar="CAPTIONS", help="a caption file or a corpus folder")
     parse.add_argument("--model", type=Path, metavar="FILE", help="a trained model, ours or the release's")
+    parse.add_argument("--systems", type=Path, metavar="FILE", help="the Python file with your own model or extractor")
     seeing = parse.add_mutually_exclusive_group()
     seeing.add_argument("--images", type=Path, metavar="DIR", help="the photographs that the captions name")
     seeing.add_argument("--regions", type=Path, metavar="PATH", help="a region store, or a folder of features")

@@ -34,9 +34,11 @@ class Parse:
         """The box of a given phrase, in the tree or not: by default that of its highest-scoring word (Eq. 7)."""
         if self.phrase_boxes is not None:
             return self.phrase_boxes[span]
-        if self.word_boxes is None or self.word_scores is None:
+        if self.word_boxes is not None and self.word_scores is not None:
+            return self.word_boxes[max(range(*span), key=self.word_scores.__getitem__)]
+        if self.boxes is None or not (box := box_by_nodes(span, dict(zip(self.spans, self.boxes, strict=True)))):
             raise ValueError("this parse was made without an image, so it has no boxes")
-        return self.word_boxes[max(range(*span), key=self.word_scores.__getitem__)]
+        return box
 
     def grounded_by(self, other: Self) -> Self:
         """This tree with another system's boxes."""
@@ -47,6 +49,11 @@ class Parse:
         nodes, words = (boxes and tuple(map(move, boxes)) for boxes in (self.boxes, self.word_boxes))
         phrases = self.phrase_boxes and {span: move(box) for span, box in self.phrase_boxes.items()}
         return replace(self, boxes=nodes, word_boxes=words, phrase_boxes=phrases)
+
+
+def box_by_nodes(span: Span, nodes: Mapping[Span, Box]) -> Box | None:
+    """The box of a phrase where only nodes have boxes: its own node's or, if it is no node, its last word's."""
+    return nodes.get(span) or nodes.get((span[1] - 1, span[1]))
 
 
 def top_down(spans: Iterable[Span]) -> tuple[Span, ...]:

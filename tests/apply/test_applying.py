@@ -14,12 +14,6 @@ from cliora.regions import BlobExtractor
 WORDS = ("<unk>", *"abcdefghijklmnopqrs")
 
 
-@pytest.fixture
-def model(make_model, tmp_path):
-    save_checkpoint(Checkpoint(make_model(feature_dim=83), WORDS, BlobExtractor.name), tmp_path / "model")
-    return tmp_path / "model"
-
-
 def test_a_list_is_parsed_as_its_items_are_and_each_photograph_is_seen_once(model, scenes, monkeypatch):
     first, second = sorted((scenes / "images").iterdir())[:2]
     blank = np.full((40, 60, 3), 255, np.uint8)  # it has fewer regions than the others

@@ -15,14 +15,9 @@ from cliora.corpus import load_corpus
 from cliora.evaluation import protocol
 from cliora.models import Checkpoint, save_checkpoint
 from cliora.regions import BlobExtractor, extract_regions
+from cliora.systems import load_systems
 
 WORDS = ("<unk>", *"abcdefghijklmnopqrs")
-
-
-@pytest.fixture
-def model(make_model, tmp_path):
-    save_checkpoint(Checkpoint(make_model(feature_dim=83), WORDS, BlobExtractor.name), tmp_path / "model")
-    return tmp_path / "model"
 
 
 def test_one_line_a_caption_in_input_order(model, cliora, tmp_path):
@@ -147,10 +142,75 @@ def test_inspect_and_score_import_nothing_slow(run_python, scenes):
     done = run_python(
         """
         import sys
-        sys.modules.update(dict.fromkeys("torch scipy nltk matplotlib h5py numba IPython".split()))
+        sys.modules.update(dict.fromkeys("torch pandas scipy nltk matplotlib h5py numba IPython".split()))
         from cliora.cli import main
         sys.exit(main(["inspect", sys.argv[1]]) or main(["score", sys.argv[1], "--split", "val", "--baseline", "left"]))
         """,
         scenes,
     )
     assert done.returncode == 0 and "corpus_f1" in done.stdout, done.stderr[-2000:]
+
+
+OWN = """
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cliora import Parse
+from cliora.models import Model
+from cliora.regions import Regions
+from cliora.structure import tree_from_merges
+from cliora.systems import System
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    vocabulary_size: int
+    feature_dim: int
+
+
+class Leftward(Model):
+    config_type = Config
+
+    def __init__(self, config):
+        super().__init__()
+        self.config, self.weight = config, torch.nn.Parameter(torch.ones(1))
+
+    def parse(self, batch):
+        spans = tree_from_merges([0] * (batch.tokens.shape[1] - 1))
+        brightest = batch.regions()[..., 0].argmax(1)
+        return [Parse(spans, (tuple(boxes[k].tolist()),) * len(spans)) for boxes, k in zip(batch.boxes, brightest)]
+
+
+class Halves:
+    name = "halves"
+
+    def __call__(self, images, count):
+        boxes = np.array([[0, 0, 0.5, 1], [0.5, 0, 1, 1]])
+        return [Regions(boxes, np.asarray(image.resize((2, 1)), np.float32)[0]) for image in images]
+
+
+own = System("leftward", Leftward, reads=("regions",), extractor=Halves(), fields={"epochs": 1, "rate": 0.1})
+"""
+
+
+def test_a_users_own_parser_and_extractor_come_from_their_file(cliora, run_python, tmp_path):
+    (systems := tmp_path / "own.py").write_text(OWN)
+    (own,) = load_systems(systems)
+    model = own.model(own.model.config_type(vocabulary_size=20, feature_dim=3))
+    save_checkpoint(Checkpoint(model, WORDS, "halves"), path := tmp_path / "model")
+    image = Image.new("RGB", (80, 30))
+    image.paste("white", (40, 0, 80, 30))
+    image.save(tmp_path / "1.png")
+    (tmp_path / "captions.csv").write_text("image,caption\n1.png,a b c\nlost.png,a b\n")
+    command = "parse", tmp_path / "captions.csv", "--model", path, "--images", tmp_path
+    assert "--systems" in cliora(*command, fails=True)
+    done = run_python(
+        "import cliora.cli; cliora.cli.main()", *command, "--systems", systems
+    )  # where no class is defined
+    line, lost = map(json.loads, done.stdout.splitlines())
+    assert line["spans"][:2] == [[0, 3], [0, 2]] and line["boxes"] == [[40, 0, 80, 30]] * 5
+    assert lost["spans"] == [] and "lost.png" in lost["error"]
+    found = parse("a b c", image, model=path, systems=systems)
+    assert found.parse.ground((1, 3)) == (40, 0, 80, 30) and found.vectors is None

@@ -16,6 +16,7 @@ from cliora.apply.loading import (
     extractor_named,
     extractor_of,
     keeps_punctuation,
+    load_own,
     load_parser,
     reads_regions,
 )
@@ -112,6 +113,7 @@ def parse(  # type: ignore[misc]
     image: Photograph | Iterable[Photograph | None] | None = None,
     *,
     model: str | Path | None = None,
+    systems: str | Path | None = None,
     embed_unknown: bool = False,
     word_vectors: str | Path | None = None,
     detector_weights: str | Path | None = None,
@@ -125,12 +127,14 @@ def parse(  # type: ignore[misc]
         image: a file, a PIL image, or an array of uint8 pixels; one for all captions, or one (or None) for each.
             The first use downloads the detector, which then sees each photograph once.
         model: a checkpoint, in place of the model that ships with the package.
+        systems: the Python file that defines the model's class or its extractor, if they are your own. It is run.
         embed_unknown: read words that the model was not trained on through its pretrained word vectors.
         word_vectors: where those are, if not where the checkpoint says.
         detector_weights: a local copy of the detector.
     """
     texts, images, alone = _paired(caption, image)
-    model, detector_weights = (Path(path).expanduser() if path else None for path in (model, detector_weights))
+    model, systems, detector_weights = (Path(x).expanduser() if x else None for x in (model, systems, detector_weights))
+    extractors = load_own(systems)
     checkpoint, device = load_parser(model), str(pick_device(device))
     captions, errors = dict[int, Caption](), dict[int, str]()
     for index, text in enumerate(texts):
@@ -150,8 +154,8 @@ def parse(  # type: ignore[misc]
     if photographs:
         if not reads_regions(checkpoint):
             raise InputError(f"{model}: this model gives trees only; leave out the image")
-        extractor, progress = extractor_of(checkpoint, device, detector_weights), Progress("regions", len(photographs))
-        found = {}
+        extractor = extractor_of(checkpoint, device, detector_weights, extractors)
+        found, progress = {}, Progress("regions", len(photographs))
         for key, own in detect(photographs, extractor, region_count(checkpoint)):
             found[key] = own
             progress.advance()

@@ -19,6 +19,15 @@ from cliora.storage import require
 SHIPPED_MODEL = Path(__file__).parents[1] / "shipped" / "cliora-flickr.safetensors"
 
 
+def load_own(systems: Path | None) -> list[Extractor]:
+    """Run a user's file of systems, which defines its model classes, and return its extractors."""
+    if systems is None:
+        return []
+    from cliora.systems import load_systems  # slow to import, and seldom needed
+
+    return [system.extractor for system in load_systems(systems) if system.extractor is not None]
+
+
 def load_parser(
     path: Path | None, vocabulary: Path | None = None, word_vectors: str | Path | None = None
 ) -> Checkpoint:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from cliora.apply.batches import grouped_examples
-from cliora.apply.loading import extractor_of, keeps_punctuation, load_parser, reads_regions
+from cliora.apply.loading import extractor_of, keeps_punctuation, load_own, load_parser, reads_regions
 from cliora.apply.photographs import Photographs
 from cliora.apply.unknown_words import with_words, word_source
 from cliora.corpus import Caption
@@ -33,6 +33,7 @@ class ParseRequest:
     captions: Path
     encoding: str | None
     model: Path | None
+    systems: Path | None
     split: str | None
     images: Path | None
     regions: Path | None
@@ -48,6 +49,7 @@ def parse_captions(request: ParseRequest) -> Iterator[list[tuple[Caption, Parse,
     device, source = pick_device(request.device), request.images or request.regions
     if request.images and not request.images.is_dir():
         raise InputError(f"{request.images}: no such folder")
+    own = load_own(request.systems)
     checkpoint = load_parser(request.model, request.vocabulary, request.word_vectors)
     if source and not reads_regions(checkpoint):
         raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
@@ -63,7 +65,7 @@ def parse_captions(request: ParseRequest) -> Iterator[list[tuple[Caption, Parse,
     with TemporaryFile() if source else nullcontext() as spool:
         photographs = Photographs(checkpoint, spool) if spool else None
         if photographs and request.images:
-            photographs.extract(request.images, extractor_of(checkpoint, str(device), request.detector_weights))
+            photographs.extract(request.images, extractor_of(checkpoint, str(device), request.detector_weights, own))
         elif photographs and request.regions and request.regions.is_dir():
             photographs.import_features(request.regions, items := list(items))
         elif photographs and request.regions:
@@ -90,7 +92,11 @@ def _parse_part(
     regions = {index: own for index, own in found.items() if not isinstance(own, str)}
     parses: dict[int, Parse] = {}
     for keys, examples in grouped_examples(checkpoint, {index: item.caption for index, item in good.items()}, regions):
-        parses.update(zip(keys, predict(checkpoint.model, examples), strict=True))
+        try:
+            parses.update(zip(keys, predict(checkpoint.model, examples), strict=True))
+        except InputError:  # a user's parser may be unable to read a caption whose photograph is bad
+            if photographs is None or keys[0] in regions:
+                raise
     for index, item in enumerate(items):
         parse, own = parses.get(index, Parse(())), found.get(index)
         if photographs and index in regions:

@@ -11,7 +11,7 @@ from cliora.corpus.text import is_punctuation, normalise, read_text
 from cliora.corpus.trees import REMARKS, checked_spans, stream_trees
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
-from cliora.structure import Box, Parse, Span
+from cliora.structure import Box, Parse, Span, box_by_nodes
 
 _DECIMALS = 4  # with fewer, a box now and then crosses the IoU threshold on its way through a file
 
@@ -42,11 +42,6 @@ class Line(NamedTuple):
         # Beside nodes, phrases are exceptions, and that of "a dog ," says nothing of "a dog".
         phrases = {(i, j): box for (i, j), box in self.phrases.items() if not self.nodes or (keep[i] and keep[j - 1])}
         return Line(self.place, tokens, spans, self.image, moved(self.nodes), moved(phrases))
-
-
-def box_by_nodes(span: Span, nodes: Mapping[Span, Box]) -> Box | None:
-    """The box of a phrase that a line does not list: its node's or, if it is no node, its last word's."""
-    return nodes.get(span) or nodes.get((span[1] - 1, span[1]))
 
 
 def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None) -> str:

@@ -10,9 +10,9 @@ from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.types import Caption, Corpus
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError, unknown_name
-from cliora.evaluation.lines import Line, box_by_nodes, format_prediction, read_prediction_lines
+from cliora.evaluation.lines import Line, format_prediction, read_prediction_lines
 from cliora.progress import log
-from cliora.structure import Box, Parse, Span, top_down
+from cliora.structure import Box, Parse, Span, box_by_nodes, top_down
 
 __all__ = ["format_prediction", "read_corpus_predictions", "read_predictions", "stored_size"]
 
