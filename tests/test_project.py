@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -61,9 +62,10 @@ def test_environment_yml_is_in_step_with_pyproject():
     assert names == {*project["dependencies"], *project["optional-dependencies"]["frcnn"]}
 
 
-def test_every_parameter_is_documented():
-    documented = set(re.findall(r"^\| `(\w+)`", (ROOT / "docs" / "parameters.md").read_text(), re.MULTILINE))
-    assert set(Settings.model_fields) <= documented
+def test_every_parameter_is_documented_as_it_is_declared():
+    page = (ROOT / "docs" / "parameters.md").read_text()
+    assert set(Settings.model_fields) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
+    assert runpy.run_path(str(ROOT / "tools" / "parameter_tables.py"))["renewed"](page) == page
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -1,6 +1,8 @@
-"""What every parser and every grounder promises."""
+"""What every parser and every grounder promises: ours, the examples, and those of ``CLIORA_TEST_SYSTEMS``."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -21,7 +23,10 @@ from cliora.models import (
     load_checkpoint,
     save_checkpoint,
 )
+from cliora.models.base import read_config
 from cliora.structure import top_down
+from cliora.systems import load_systems
+from cliora.workbook import Settings
 
 WORDS = ("<unk>", *"abcdefghijklmnopqr", "as")
 PCFG = PcfgConfig(vocabulary_size=15, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
@@ -39,6 +44,14 @@ OTHERS = {
 }
 GROUNDERS = ["default", "released", "printed", "maf", "maf_star"]
 PARSERS = ["diora", *(name for name in (*GROUNDERS, *OTHERS) if not name.startswith("maf"))]
+FILES = [*(Path(__file__).parents[2] / "examples").glob("*.py"), *filter(None, [os.environ.get("CLIORA_TEST_SYSTEMS")])]
+for system in {own.model: own for file in sorted(map(str, FILES)) for own in load_systems(file)}.values():
+    sizes = {"vocabulary_size": 20, "word_dim": 6, "feature_dim": 5 * system.uses_regions, "encoder_dim": 3}
+    fields = system.plan(Settings(preset="quick", dim=8)).config | sizes
+    fields = {name: value for name, value in fields.items() if name in system.model.config_type.__dataclass_fields__}
+    OTHERS[system.name] = system.model, read_config(system.model.config_type, fields)
+    PARSERS += [system.name] * issubclass(system.model, Parser)
+    GROUNDERS += [system.name] * (issubclass(system.model, Grounder) and system.uses_regions)
 
 
 @pytest.fixture
@@ -48,7 +61,7 @@ def model(request, make_model):
         made.plural[19] = True
         return made.double().eval()
     kind, config = OTHERS[request.param]
-    made = kind(config)
+    made = kind.build(config, None, WORDS)
     for parameter in made.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     return made.double().eval()

@@ -23,9 +23,9 @@ def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
     assert path.stat().st_size < 500_000
 
 
-def test_every_notebook_runs(cliora, tmp_path):
+def test_every_notebook_runs(cliora, quick_artefacts, tmp_path):
     out = tmp_path / "a {b} 'c'"
-    assert cliora("run", "--preset", "quick", "--out", out) == [{"out": str(out)}]
+    assert cliora("run", "--preset", "quick", "--out", out, "-p", "artefacts", quick_artefacts) == [{"out": str(out)}]
     assert sorted(path.name for path in (out / "notebooks").iterdir()) == [path.name for path in bundled_notebooks()]
     results = read_results(out)
     f1 = results[results.metric == "corpus_f1"]
@@ -68,6 +68,20 @@ def test_photographs_and_captions_go_from_pixels_to_figures_and_boxes(real_data,
     assert len(line["boxes"]) == 11 and all(
         0 <= x1 < x2 <= 427 and 0 <= y1 < y2 <= 640 for x1, y1, x2, y2 in line["boxes"]
     )
+
+
+def test_a_users_copy_takes_its_own_parameter_a_file_of_systems_and_a_sweep(cliora, quick_artefacts, tmp_path):
+    notebook = nbformat.read(find_notebook("ablations"), 4)
+    notebook.cells[1].source += "\ntemperature = 1"
+    notebook.cells.append(nbformat.v4.new_code_cell("assert temperature == 0.5"))
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    given = {"temperature": 0.5, "artefacts": quick_artefacts, "sweep": "gamma=0,1", "ablations": "flf"}
+    given["systems"] = find_notebook("ablations").parents[1] / "examples" / "own_fusion.py"
+    options = [word for pair in given.items() for word in ("-p", *pair)]
+    cliora("run", tmp_path / "mine.ipynb", "--preset", "quick", "--out", tmp_path, *options)
+    variants = set(read_results(tmp_path).variant)
+    assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion"}
+    assert (tmp_path / "sweep_gamma.pdf").exists() and "averaged" in (tmp_path / "systems.md").read_text()
 
 
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):

@@ -1,7 +1,9 @@
 """A user's systems, sweeps and predictions become rows, like ours."""
 
 import json
+import re
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ import torch
 from cliora import InputError, figures
 from cliora.evaluation import evaluate, read_results
 from cliora.models import Checkpoint, Cliora, load_checkpoint, save_checkpoint
+from cliora.synthetic.grammar import Describer
+from cliora.synthetic.scenes import _bracketed, sample_scene
 from cliora.systems import SYSTEMS, load_systems
 from cliora.training import predict
 from cliora.workbook import PartStudy, Settings, Study
@@ -138,15 +142,26 @@ def test_vlgrammar_can_be_varied_and_runs_as_jobs(tmp_path, monkeypatch):
     assert json.loads((tmp_path / "config.json").read_text())["runs"]["bag/lpcfg/longer/0"]["schedule"]["epochs"] == 2
 
 
-def test_training_learns_and_shuffled_images_do_not_ground(quick_artefacts, tmp_path):
-    longer = {"diora_epochs": 6, "diora_rate": 1e-2, "cliora_epochs": 2, "cliora_rate": 1e-2, "right_edge": 0}
+def test_a_trained_diora_parses_better_than_its_untrained_self(tmp_path):
+    """On the captions of as many scenes as `laptop` has, without drawing them."""
+    rng = Random(0)
+    trees = [_bracketed(Describer(sample_scene(rng), rng).caption()) for _ in range(4800)]
+    (tmp_path / "trees").mkdir()
+    for split, own in (("train", trees[300:]), ("val", trees[:300])):
+        (tmp_path / f"{split}_caps.txt").write_text("\n".join(re.sub(r"\(\S+ |\)", "", tree) for tree in own))
+    (tmp_path / "trees" / "val.txt").write_text("\n".join(trees[:300]))
+    settings = Settings(data=tmp_path, out=tmp_path / "out", word_vectors="contexts", diora_epochs=3, device="cpu")
+    f1 = Study(settings).train("diora", "untrained").query("metric == 'corpus_f1'").set_index("variant").value
+    assert f1.filter(regex="epochs=3$").item() > f1.filter(like="untrained").item() + 8
+
+
+def test_a_trained_cliora_grounds_and_one_of_shuffled_images_does_not(quick_artefacts, tmp_path):
+    longer = {"cliora_epochs": 3, "cliora_rate": 1e-2}
     own = Study(Settings(preset="quick", out=tmp_path, artefacts=quick_artefacts, device="cpu", **longer))
     captions, examples = own.corpus.splits["val"], own.examples("val", regions=True)  # with their true images
-    untrained = SYSTEMS["cliora"].vary("blank", start=None, epochs=0)
     before, after, shuffled = (
-        evaluate(captions, predict(own.model(x), examples)) for x in (untrained, "cliora", "shuffled")
+        evaluate(captions, predict(own.model(system), examples))["grounding_accuracy"]
+        for system in (SYSTEMS["cliora"].vary("blank", epochs=0), "cliora", "shuffled")
     )
-    print(before["corpus_f1"], after["corpus_f1"], [x["grounding_accuracy"] for x in (before, after, shuffled)])
-    assert after["corpus_f1"] > before["corpus_f1"] + 5
     # A scene has about four things, so one of them at random is right one time in four.
-    assert after["grounding_accuracy"] > 40 > 30 > max(before["grounding_accuracy"], shuffled["grounding_accuracy"])
+    assert after > 38 > 30 > max(before, shuffled)

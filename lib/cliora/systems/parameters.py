@@ -40,7 +40,10 @@ def _from_configurations() -> dict[str, Any]:
         for name, (kind, meaning) in described(Formulation).items()
     }
     for model in (CompoundPcfg, Vgnsl, MafStar, Maf, VlGrammar):
-        own = described(model.config_type) | {"rate": (Rate, "the learning rate"), "batch_size": (Batch, "")}
+        own = described(model.config_type) | {
+            "rate": (Rate, "the learning rate"),
+            "batch_size": (Batch, "examples a step"),
+        }
         for field, name in sizes_of(model).items():
             found[name] = own[field][0] | None, declare(None, own[field][1], shown="preset")
     return found
