@@ -6,6 +6,7 @@ import pytest
 from matplotlib.text import Text
 
 from cliora import figures
+from cliora.corpus import Caption
 from cliora.errors import InputError
 from cliora.evaluation import trivial_parses
 from cliora.figures.marks import likely_phrases, marks_of
@@ -64,6 +65,14 @@ def test_thirty_words_stay_legible(case, long_caption, width):
     for first, second in pairwise(figure.axes[1].texts):  # slanted words are parallel lines of type
         a, b = (text.get_transform().transform(text.get_position())[0] for text in (first, second))
         assert (b - a) * 72 / figure.dpi * sin(radians(-first.get_rotation())) >= 7
+
+
+def test_examples_are_chosen_without_their_parses():
+    captions = [Caption(("word",) * n, image) for n, image in zip((8, 3, 9, 9, 20, 7), "abccde", strict=True)]
+    assert figures.choose_examples(captions) == [0, 2, 5] and figures.choose_examples(captions, start=3) == [3, 5, 4]
+    assert figures.choose_examples(captions, (4, 1)) == [4, 1]
+    with pytest.raises(InputError, match="example 6: the split has 6 captions"):
+        figures.choose_examples(captions, (0, 6))
 
 
 def test_a_tree_as_forest(tmp_path):

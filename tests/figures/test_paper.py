@@ -1,18 +1,37 @@
 """paper.tex, through a real LaTeX."""
 
+from pathlib import Path
+
 import pytest
+from matplotlib.text import Text
 
 from cliora import figures
 from cliora.errors import InputError
 from cliora.evaluation import outcomes, trivial_parses
-from cliora.figures import Paper, Table
+from cliora.figures import Paper, Report, Table
 
+COMMITTED = Path(__file__).parents[2] / "figures"
 AWKWARD = r"50% & $5_{x} #1 ~^ \input{x} <γ>"
 
 
-@pytest.mark.parametrize("venue", ["acl", "4in"])
-def test_users_tables_trees_and_cases_fit_the_page(venue, tmp_path, case, long_caption, compile_paper):
+@pytest.mark.parametrize("venue", ["iclr", "acl"])
+def test_every_table_and_plot_of_the_real_results_fits_the_page(venue, tmp_path, compile_paper):
     figures.use_style(venue)
+    report, paper = Report(COMMITTED / "flickr"), Paper(tmp_path)
+    tables = figures.paper_tables(report) | figures.part_tables(Report(COMMITTED / "parts"))
+    names = "recall_by_label recall_by_length constituents punctuation curves ablations comparison"
+    plots = {name: getattr(figures, f"plot_{name}")(report) for name in names.split()}
+    for name, item in (tables | plots).items():
+        paper.add(name, item)
+    text = compile_paper(paper.write())
+    assert f"Table {len(tables)}:" in text and f"Figure {len(plots)}:" in text and len(tables) >= 8
+    assert "nan" not in text.lower().split() and "−0.0" not in text
+    assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"systems"})
+    assert min(own.get_fontsize() for plot in plots.values() for own in plot.findobj(Text) if own.get_text()) >= 7
+
+
+def test_users_tables_trees_and_cases_fit_a_narrow_page(tmp_path, case, long_caption, compile_paper):
+    figures.use_style("4in")
     (corpus, caption, parse), paper = case, Paper(tmp_path)
     (long_parse,) = trivial_parses([long_caption], "right")
     for columns in range(1, 14, 2):

@@ -14,7 +14,7 @@ def test_the_best_as_printed_is_bold():
     assert table.with_best([1], lowest=True).bold == {(0, 1)}
     table = table.with_best([1], range(3))
     assert "| c | **10.0** ± 2.0 |" in table.markdown() and "| *Bounds* |" in table.markdown()
-    assert r"c & \textbf{10.0} $\pm$ 2.0 &" in table.latex() and r"a & \phantom{1}9.5" in table.latex()
+    assert r"c & \textbf{10.0}\,$\pm$\,2.0 &" in table.latex() and r"a & \phantom{1}9.5" in table.latex()
 
 
 def test_mathematics_only_where_it_is_asked_for(tmp_path):

@@ -1,8 +1,10 @@
 """Tables and figures. Those of a `Report` are drawn from results files alone."""
 
 from cliora.figures.breakdown import grounding_table, plot_grounding
-from cliora.figures.cases import case_study, parse_figure
+from cliora.figures.cases import case_study, choose_examples, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
+from cliora.figures.comparing import gather, plot_results, results_table
+from cliora.figures.curves import plot_curves
 from cliora.figures.latex import Typeset
 from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
@@ -13,7 +15,6 @@ from cliora.figures.plots import (
     plot_ablations,
     plot_comparison,
     plot_constituents,
-    plot_curves,
     plot_punctuation,
     plot_recall_by_label,
     plot_recall_by_length,
@@ -35,6 +36,7 @@ __all__ = [
     "beside_flickr",
     "case_study",
     "chart_stepper",
+    "choose_examples",
     "committed",
     "draw_boxes",
     "draw_chart",
@@ -47,6 +49,7 @@ __all__ = [
     "draw_tree",
     "forest",
     "gallery",
+    "gather",
     "grounding_table",
     "paper_tables",
     "parse_figure",
@@ -60,9 +63,11 @@ __all__ = [
     "plot_punctuation",
     "plot_recall_by_label",
     "plot_recall_by_length",
+    "plot_results",
     "plot_sweeps",
     "portrait",
     "portrait_proposals",
+    "results_table",
     "save_figure",
     "save_tree",
     "show_source",

@@ -20,7 +20,7 @@ def grounding_table(systems: Outcomes, basis: str = "") -> Table | None:
 
     Args:
         systems: by name, the `outcomes` of one split: a frame, or one for each seed.
-        basis: a sentence for the caption that names the data and the seeds.
+        basis: for the caption: the data, the preset and the seeds.
     """
     rows, groups = _rates(systems)
     if rows.empty:
@@ -33,7 +33,9 @@ def grounding_table(systems: Outcomes, basis: str = "") -> Table | None:
         values = (summary(own.value[own.label == label]) for label in labels)
         cells.append((name, str(int(group.phrases)), *values, *[number(group.ceiling)] * int(has_ceiling)))
     header = "Phrases", "Count", *labels, *[_CEILING] * int(has_ceiling)
-    return Table(_caption(groups, basis), header, tuple(cells), groups=tuple((r, view) for view, r in starts.items()))
+    return Table(
+        _caption(rows, groups, basis), header, tuple(cells), groups=tuple((r, view) for view, r in starts.items())
+    )
 
 
 def plot_grounding(systems: Outcomes, basis: str = "") -> Figure | None:
@@ -51,9 +53,7 @@ def plot_grounding(systems: Outcomes, basis: str = "") -> Figure | None:
             axes.barh(range(len(own)), own.ceiling, 0.8, fill=False, edgecolor=INK, linewidth=0.6, label=_CEILING)
         axes.set_yticks(range(len(own)), [f"{name} ({count:,})" for name, count in own.phrases.items()])
         axes.set(title=view, xlabel="Grounding accuracy (%)", xlim=(0, 101), ylim=(len(own) - 0.4, -0.6))
-    legend(figure)
-    figure.set_label(_caption(groups, f"The number of phrases is in brackets. {basis}"))
-    return figure
+    return legend(figure, f"{_caption(rows, groups, basis)} The number of phrases is in brackets.")
 
 
 def _rates(systems: Outcomes) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -76,11 +76,8 @@ def _rates(systems: Outcomes) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(rates, columns=["label", "view", "group", "value"]), groups
 
 
-def _caption(groups: pd.DataFrame, basis: str) -> str:
-    typed = _BY_TYPE in groups.index.unique("view")
-    notes = [
-        f"Grounding accuracy by {'type of phrase and by ' * typed}the reference box's share of its picture.",
-        "Best region is the share of phrases that some one region would ground." * int(groups.ceiling.notna().any()),
-        basis,
-    ]
-    return " ".join(filter(None, notes)).strip()
+def _caption(rows: pd.DataFrame, groups: pd.DataFrame, basis: str) -> str:
+    typed = "type of phrase and by " * (_BY_TYPE in groups.index.unique("view"))
+    caption = f"Grounding accuracy by {typed}the reference box's share of its picture{f' ({basis})' * bool(basis)}."
+    caption += " Mean ± one standard deviation." * bool(rows.duplicated(["label", "view", "group"]).any())
+    return caption + " Best region: some one region would be right." * bool(groups.ceiling.notna().any())

@@ -77,6 +77,17 @@ def case_study(
     return _draw(plt.figure(layout=PLACED), groups, width, None)
 
 
+def choose_examples(captions: Sequence[Caption], examples: Sequence[int] = (), start: int = 0) -> list[int]:
+    """`examples`, or else the first three of 7 to 13 words from `start` on, one a picture. No parse has a say."""
+    for index in examples or [start]:
+        if not 0 <= index < len(captions):
+            raise InputError(f"example {index}: the split has {len(captions)} captions, numbered from 0")
+    firsts: dict[object, int] = {}
+    for index in sorted(range(start, len(captions)), key=lambda index: not 7 <= len(captions[index].tokens) <= 13):
+        firsts.setdefault(captions[index].image or index, index)
+    return list(examples) or list(firsts.values())[:3]
+
+
 def parse_figure(
     caption: Caption,
     parse: Parse,
@@ -163,7 +174,8 @@ def _draw(
     if key:
         spacing = {"borderpad": 0, "borderaxespad": 0, "handlelength": 1.4, "handletextpad": 0.4, "columnspacing": 1}
         figure.legend(handles=key, loc="lower center", ncols=key_columns, fontsize=SMALLEST, frameon=False, **spacing)
-    figure.set_label("Induced trees. Each shaded phrase has its labelled box in the picture, if the system grounds it.")
+    boxed = any(own.picture is not None and (own.parse.boxes or own.parse.phrase_boxes) for own, *_ in plans)
+    figure.set_label("Induced trees." + " Each shaded phrase has its labelled box in the picture." * boxed)
     return figure
 
 

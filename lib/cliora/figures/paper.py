@@ -7,9 +7,8 @@ from matplotlib.figure import Figure
 
 from cliora.errors import InputError
 from cliora.figures.latex import escape, label_of
-from cliora.figures.style import page, save_figure
+from cliora.figures.style import page, save_figure, save_text
 from cliora.figures.table import Table
-from cliora.storage import write_text
 
 
 class Paper:
@@ -49,8 +48,7 @@ class Paper:
             *self._floats.values(),
             r"\mbox{}\end{document}",
         ]
-        write_text(path := self.folder / "paper.tex", "\n".join(lines) + "\n")
-        return path
+        return save_text("\n".join(lines) + "\n", self.folder, "paper.tex")
 
     def _float(self, name: str, body: str, caption: str, wide: bool) -> None:
         kind = "figure*" if wide and page().text > page().column else "figure"

@@ -1,60 +1,52 @@
-"""The paper's charts. Each returns None if the results have nothing for it. Spreads are unbiased deviations."""
+"""The paper's charts. Each returns None if the results have nothing for it, and has its caption as its label."""
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from cliora.evaluation.metrics import LABELS, LONGEST
+from cliora.figures.captions import caption_of, shown_split
 from cliora.figures.report import Report
-from cliora.figures.style import GREY, INK, PALETTE
+from cliora.figures.series import draw_bars, draw_dots, draw_line, legend, looks, panels
+from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page
+from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, FUSIONS, WITH_IMAGES
 from cliora.systems.catalogue import BUILT_IN
 
-_COLOURS = {
-    BUILT_IN[name].label: colour
-    for name, colour in {
-        "right": GREY,
-        "diora": PALETTE[0],
-        "cliora": PALETTE[1],
-        "continued": PALETTE[9],
-    }.items()
-}
-_COMPARED = ("right", "diora", "cliora")
-_BARS = {"errorbar": "sd", "capsize": 0.2, "err_kws": {"linewidth": 0.8}, "saturation": 1}
+_COMPARED, _CONTROLS = ("right", "diora", "cliora"), ("continued", "shuffled")
+_TICKS = "Each tick is a seed; the bars are the mean ±"
 
 
 def plot_recall_by_label(report: Report) -> Figure | None:
     """Figure 3: recall of the six commonest labels, and both F1 scores, on the validation split."""
-    ticks = {f"recall_{label}": label for label in LABELS}
-    ticks |= {"corpus_f1": "Corpus\nF1", "sentence_f1": "Sentence\nF1"}
-    rows = report.rows(_COMPARED, split="val")
+    ticks = {f"recall_{label}": label for label in LABELS} | {"corpus_f1": "CF1", "sentence_f1": "SF1"}
+    rows = report.rows([*_COMPARED, *report.own], split="val")
     rows = rows[rows.metric.isin(ticks)].assign(tick=lambda frame: frame.metric.map(ticks))
     if rows.empty:
         return None
-    figure, axes = plt.subplots(figsize=(5.5, 2.6))
+    figure, (axes,) = panels(1, 1.9)
     order = [tick for tick in ticks.values() if tick in set(rows.tick)]
-    sns.barplot(rows, x="tick", y="value", hue="label", order=order, palette=_COLOURS, ax=axes, **_BARS)
+    draw_bars(axes, rows, "tick", order)
     axes.axvline(len(order) - 2.5, color=GREY, linewidth=0.6, linestyle=":")
-    axes.set(xlabel="", ylabel="Recall or F1 (%, val)", ylim=(0, 100))
-    sns.move_legend(axes, "lower center", bbox_to_anchor=(0.5, 1), ncols=3, title=None)
-    return figure
+    axes.set(ylabel="Recall or F1 (%)", ylim=(0, 100), xlim=(-0.55, len(order) - 0.45))
+    axes.tick_params(axis="x", labelsize=SMALL if page().column > 4 else SMALLEST)
+    subject = "Recall by the constituent's label, with corpus F1 (CF1) and sentence F1 (SF1)"
+    return legend(figure, caption_of(report, subject, "val", rows, "Lines are the mean ±"))
 
 
 def plot_recall_by_length(report: Report) -> Figure | None:
     """Figure 4: recall by constituent length, on the validation split."""
-    rows = report.rows(_COMPARED, split="val")
+    rows = report.rows([*_COMPARED, *report.own], split="val")
     rows = rows[rows.metric.str.startswith("recall_length_")]
     if rows.empty:
         return None
     rows = rows.assign(length=rows.metric.str.removeprefix("recall_length_").astype(int))
-    figure, axes = plt.subplots(figsize=(5.5, 2.6))
-    sns.lineplot(rows, x="length", y="value", hue="label", errorbar="sd", marker="o", palette=_COLOURS, ax=axes)
+    figure, (axes,) = panels(1, 1.9)
+    for label, look in looks(rows.label).items():
+        draw_line(axes, rows[rows.label == label], "length", label, look)
     lengths = range(2, rows.length.max() + 1, 2)
     axes.set_xticks(lengths, [_length_label(length, LONGEST) for length in lengths])
-    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%, val)", ylim=(-2, 102))
-    sns.move_legend(axes, "lower center", bbox_to_anchor=(0.5, 1), ncols=3, title=None)
-    return figure
+    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(-3, 103))
+    return legend(figure, caption_of(report, "Recall by the constituent's length", "val", rows, "Bands are the mean ±"))
 
 
 def plot_constituents(report: Report, longest: int = 12) -> Figure | None:
@@ -67,20 +59,13 @@ def plot_constituents(report: Report, longest: int = 12) -> Figure | None:
     grid = rows.pivot_table("value", "label", "length", "sum") * 100 / rows.value.sum()
     grid = grid.reindex([label for label in (*LABELS, "Other") if label in grid.index])
     grid.columns = [_length_label(length, longest) for length in grid.columns]
-    figure, axes = plt.subplots(figsize=(5.5, 2.5))
-    scale = {"label": "Share of constituents (%, val)"}
-    sns.heatmap(
-        grid,
-        annot=True,
-        fmt=".1f",
-        annot_kws={"size": 7},
-        cmap="Blues",
-        linewidths=1,
-        cbar_kws=scale,
-        ax=axes,
-    )
+    figure, (axes,) = panels(1, 0.5 + 0.19 * len(grid))
+    cells = {"annot": True, "fmt": ".1f", "annot_kws": {"size": SMALLEST}, "linewidths": 1, "cmap": "Blues"}
+    sns.heatmap(grid, cbar=False, xticklabels=True, yticklabels=True, ax=axes, **cells)
     axes.set(xlabel="Constituent length (words)", ylabel="")
     axes.tick_params(length=0, rotation=0)
+    count = f"{rows.value.sum():,.0f} reference constituents"
+    figure.set_label(f"The percentage of the {count} with each label and length ({report.corpus}, val split).")
     return figure
 
 
@@ -88,103 +73,55 @@ def plot_punctuation(report: Report) -> Figure | None:
     """The trivial trees' corpus F1 on the validation split, with and without punctuation."""
     rows = report.tables["results"]
     rows = rows[rows.system.isin(["left", "right", "random"]) & (rows.split == "val") & (rows.metric == "corpus_f1")]
-    if rows.empty:
-        return None
     rows = rows.assign(
-        Punctuation=rows.variant.map({"default": "removed", "keep_punctuation": "kept"}),
-        label=rows.system.map(lambda system: BUILT_IN[system].label),
-    )
-    figure, axes = plt.subplots(figsize=(4.2, 2.4))
-    colours = {"removed": PALETTE[0], "kept": GREY}
-    sns.barplot(rows, x="label", y="value", hue="Punctuation", palette=colours, errorbar=None, saturation=1, ax=axes)
-    for bars in axes.containers:
-        axes.bar_label(bars, fmt="%.1f", size=8)  # type: ignore[arg-type]
-    axes.set(xlabel="", ylabel="Corpus F1 (val)")
-    return figure
-
-
-def plot_curves(report: Report, names: tuple[str, ...] = ("diora", "continued", "cliora")) -> Figure | None:
-    """Validation figures after each epoch. What starts from DIORA counts its epochs on from DIORA's last."""
-    rows = report.paired(report.rows(names, "curves"))
+        label=rows.variant.map({"default": "Punctuation removed", "keep_punctuation": "Punctuation kept"}),
+        tree=rows.system.map(lambda system: BUILT_IN[system].label),
+    ).dropna()
     if rows.empty:
         return None
-    warm_up = report.rows(["diora"], "curves").epoch.max()
-    rows = rows.assign(epoch=rows.epoch.where(rows.name == "diora", rows.epoch + warm_up))
-    last = rows[(rows.name == "diora") & (rows.epoch == warm_up)]  # the others' lines begin there
-    starts = [last.assign(label=label) for label in rows.label[rows.name != "diora"].unique()]
-    rows = pd.concat([rows, *starts], ignore_index=True)
-    titles = {"val_reconstruction": "Reconstruction loss", "val_corpus_f1": "Corpus F1"}
-    titles["val_grounding_accuracy"] = "Grounding accuracy"
-    titles = {metric: title for metric, title in titles.items() if metric in set(rows.metric)}
-    figure, panels = plt.subplots(1, len(titles), figsize=(2.4 * len(titles) + 0.3, 2.5), sharex=True, squeeze=False)
-    colours = dict(zip(rows.label.unique(), PALETTE[2:] * 2, strict=False)) | _COLOURS
-    for axes, (metric, title) in zip(panels[0], titles.items(), strict=True):
-        own = rows[rows.metric == metric]
-        sns.lineplot(own, x="epoch", y="value", hue="label", errorbar="sd", marker="o", palette=colours, ax=axes)
-        axes.set(xlabel="Epoch", ylabel="", title=f"{title} (val)")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend().remove()
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    return figure
+    figure, (axes,) = panels(1, 1.7, widest=3.3)
+    draw_bars(axes, rows, "tree", list(rows.tree.unique()))
+    for bars in axes.containers:
+        axes.bar_label(bars, fmt="%.1f", size=SMALL, padding=1.5)  # type: ignore[arg-type]
+    axes.set(ylabel="Corpus F1", ymargin=0.12)
+    axes.grid(False)
+    return legend(figure, f"The trivial trees, scored with and without punctuation ({report.corpus}, val split).")
 
 
 def plot_ablations(report: Report) -> Figure | None:
     """Tables 4 and 6 with both controls: each seed's corpus F1, and their mean and deviation."""
-    held_out = "test" if (report.tables["results"].split == "test").any() else "val"
-    controls, own = ("continued", "shuffled"), report.own_systems(starts_from="diora")
-    groups = {
-        f"Which fusion ({held_out})": (held_out, ("diora", "flf", "slf", "flf_slf", *own, *controls)),
-        "What the fusion sees (val)": ("val", ("cliora", "global", "none", "language", *own, *controls)),
-    }
-    found = {title: report.rows(names, split=split, metric="corpus_f1") for title, (split, names) in groups.items()}
-    found = {title: report.paired(rows) for title, rows in found.items() if rows.name.nunique() > 1}
+    further, held_out = [*report.own_systems(starts_from="diora"), *_CONTROLS], shown_split(report)
+    groups = {("Which fusion", held_out): (*FUSIONS, *further), ("What the fusion sees", "val"): (*CONTEXTS, *further)}
+    found = {key: report.paired(report.rows(own, split=key[1], metric="corpus_f1")) for key, own in groups.items()}
+    found = {key: rows for key, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
-    figure, panels = plt.subplots(1, len(found), figsize=(3.8 * len(found), 2.6), sharex=True, squeeze=False)
-    for axes, (title, rows) in zip(panels[0], found.items(), strict=True):
-        summary: pd.DataFrame = rows.groupby(["name", "label"], sort=False).value.agg(["mean", "std"])
-        for y, ((name, _), (mean, deviation)) in enumerate(summary.iterrows()):
-            seeds = rows.value[rows.name == name]
-            axes.errorbar(mean, y, xerr=deviation, fmt="D", color=GREY if name in controls else PALETTE[0], capsize=2)
-            if len(seeds) > 1:
-                axes.plot(
-                    seeds,
-                    [y + 0.25] * len(seeds),
-                    "|",
-                    color=INK,
-                    markersize=4,
-                    markeredgewidth=0.8,
-                    markeredgecolor=INK,
-                )
-        axes.set_yticks(range(len(summary)), summary.index.get_level_values("label"))
-        axes.set(title=title, xlabel="Corpus F1", ylim=(len(summary) - 0.4, -0.6))
-        axes.grid(axis="x", linewidth=0.4)
-    counts = sorted({count for rows in found.values() for count in rows.groupby("name").size()})
-    spread = f"Mean and deviation of {' or '.join(map(str, counts))} seeds; each tick is a seed."
-    figure.supxlabel(("One seed, so no spread." if counts == [1] else spread) + " Grey rows are controls.", size=8)
-    return figure
+    figure, row = panels(len(found), 0.7 + 0.23 * max(rows.name.nunique() for rows in found.values()), sharex=True)
+    for axes, ((title, split), rows) in zip(row, found.items(), strict=True):
+        kinds = rows.name.isin(_CONTROLS).map({False: "Ablation", True: "Control"})
+        draw_dots(axes, rows.assign(series=kinds), looks(["Ablation", "", "Control"]), wrap=32 // len(found))
+        axes.set(title=f"{title} ({split})", xlabel="Corpus F1")
+    splits = " and ".join(dict.fromkeys(split for _, split in found))
+    return legend(figure, caption_of(report, "The ablations", splits, pd.concat(found.values()), _TICKS))
 
 
 def plot_comparison(report: Report) -> Figure | None:
     """Table 1's trained systems: each seed's corpus F1, beside right branching."""
-    text = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
-    names = (*text, "vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble", *report.own)
-    split = "test" if (report.tables["results"].split == "test").any() else "val"
-    rows = report.rows(names, split=split, metric="corpus_f1")
+    split = shown_split(report)
+    rows = report.rows([*CAPTIONS_ONLY, *WITH_IMAGES, *report.own, "ensemble"], split=split, metric="corpus_f1")
     if set(rows.name) <= {"diora", "cliora"}:
         return None
-    kinds = dict.fromkeys(text, "captions") | {"ensemble": "a vote"}
-    kinds |= {name: "captions" for name, entry in report.own.items() if not entry.get("images", True)}
-    rows = rows.assign(Training=rows.name.map(kinds).fillna("captions and images"))
-    figure, axes = plt.subplots(figsize=(5.5, 0.24 * rows.name.nunique() + 1))
-    colours = {"captions": PALETTE[0], "captions and images": PALETTE[1], "a vote": GREY}
-    sns.barplot(rows, x="value", y="label", hue="Training", palette=colours, errorbar=None, saturation=1, ax=axes)
-    sns.stripplot(rows, x="value", y="label", color=INK, size=3, jitter=False, ax=axes)
+    images, text, vote, other = "Captions and images", "Captions only", "A vote", "Another program"
+    kinds = dict.fromkeys(CAPTIONS_ONLY, text) | {"ensemble": vote}
+    for name, entry in report.own.items():
+        kinds[name] = other if "file" in entry else images if entry.get("images", True) else text
+    figure, (axes,) = panels(1, 0.5 + 0.18 * rows.name.nunique())
+    draw_dots(axes, rows.assign(series=rows.name.map(kinds).fillna(images)), looks([images, text, vote, other]))
     for value in report.rows(["right"], split=split, metric="corpus_f1").value[:1]:
-        axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="right branching")
-    axes.set(xlabel=f"Corpus F1 ({split}); each dot is a seed", ylabel="")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.3, 1), ncols=4, columnspacing=1)
-    return figure
+        axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="Right branching")
+    axes.set(xlabel="Corpus F1")
+    dagger = " †: random word vectors." * bool(rows.name.str.endswith("_random_words").any())
+    return legend(figure, caption_of(report, "The parsers, by what they learn from", split, rows, _TICKS) + dagger)
 
 
 def _length_label(length: int, longest: int) -> str:

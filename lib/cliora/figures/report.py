@@ -127,6 +127,12 @@ class Report:
             parts.append(own.assign(name=name, label=row.label))
         return pd.concat(parts, ignore_index=True)
 
+    def model(self, name: str) -> dict[str, Any]:
+        """A row's model configuration as it was recorded, with that of its formulation; empty if it has none."""
+        prefix, runs = "{}/{}/".format(*self.row(name)), self._config.get("runs", {})
+        found: dict[str, Any] = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
+        return found | found.get("formulation", {})
+
     def paired(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` on one set of seeds, or an ablation would be one of seeds.
 

@@ -15,7 +15,7 @@ from matplotlib.layout_engine import PlaceHolderLayoutEngine
 from matplotlib.textpath import text_to_path
 
 from cliora.errors import InputError, unknown_name
-from cliora.storage import atomic
+from cliora.storage import atomic, note_drawn, write_text
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 GREY, INK, WRONG = "#9a9a9a", "#262626", "#c0262d"
@@ -130,6 +130,14 @@ def save_figure(figure: Figure, folder: str | Path, name: str, formats: Sequence
             figure.savefig(
                 temporary, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, **undated.get(kind, {})
             )
+        note_drawn(Path(folder) / f"{name}.{kind}")
+
+
+def save_text(text: str, folder: str | Path, name: str) -> Path:
+    """Write a file that shows results, and so goes stale with them."""
+    write_text(path := Path(folder) / name, text)
+    note_drawn(path)
+    return path
 
 
 def png_of(figure: Figure) -> bytes:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from cliora.errors import InputError
 from cliora.figures.latex import escape, label_of, printed_width
-from cliora.figures.style import NORMAL, SMALL, SMALLEST, page
-from cliora.storage import write_text
+from cliora.figures.style import NORMAL, SMALL, SMALLEST, page, save_text
 
 ABSENT = "–"
 _NUMBER = re.compile(r"[+−-]?\d+(\.\d+)?(?=$| [±\[(])")  # that a cell opens with
@@ -72,22 +72,21 @@ class Table:
 
         To fit, headers break in two, type shrinks to 7 pt, and at last the columns continue in a second block.
         """
-        column, text, everything = 72.27 * page().column, 72.27 * page().text, list(range(len(self.header)))
+        column, text = 72.27 * page().column, 72.27 * page().text
         trials = [(column, NORMAL), (column, SMALL), (text, NORMAL), (text, SMALL), (text, SMALLEST)]
         for room, size, broken in ((*trial, broken) for trial in trials for broken in (False, True)):
             widths = self._widths(size, broken)
             if fits := sum(widths) + 2 * _PADDING[size] * (len(widths) - 1) <= room:
                 break
-        blocks, longest = [everything], room if fits else 0.45 * room
-        if not fits:
-            blocks, used = [[0]], min(widths[0], longest)
-            for c in everything[1:]:
-                if (used := used + min(widths[c], longest) + 2 * _PADDING[size]) > room:
-                    blocks.append([0])
-                    used = min(widths[0], longest) + min(widths[c], longest) + 2 * _PADDING[size]
-                blocks[-1].append(c)
+        longest = room if fits else 0.45 * room
+        for count in range(1, len(widths) + 1):
+            blocks = [[0, *block.tolist()] for block in np.array_split(np.arange(1, len(widths)), count)]
+            taken = (sum(min(widths[c], longest) + 2 * _PADDING[size] for c in block) for block in blocks)
+            if (spare := room + 2 * _PADDING[size] - max(taken)) >= 0:
+                break
         tabulars = "\n\\par\\medskip\n".join(self._tabular(block, widths, size, longest) for block in blocks)
-        setting = rf"\fontsize{{{size}}}{{{size + 2}}}\selectfont\setlength{{\tabcolsep}}{{{_PADDING[size]}pt}}"
+        padding = min(_PADDING[size] + max(spare, 0) / (2 * len(widths)), _PADDING[NORMAL])
+        setting = rf"\fontsize{{{size}}}{{{size + 2}}}\selectfont\setlength{{\tabcolsep}}{{{padding:.1f}pt}}"
         caption = rf"\caption{{{escape(self.caption)}}}" + (rf"\label{{tab:{label_of(self.label)}}}" * bool(self.label))
         body = f"{{{setting}\n{tabulars}\\par}}"
         parts = [caption, r"\medskip", body] if page().captions_above_tables else [body, caption]
@@ -96,8 +95,8 @@ class Table:
 
     def save(self, folder: str | Path, name: str) -> None:
         """Write ``<name>.md`` and ``<name>.tex``."""
-        write_text(Path(folder) / f"{name}.md", self.markdown())
-        write_text(Path(folder) / f"{name}.tex", replace(self, label=self.label or name).latex())
+        save_text(self.markdown(), folder, f"{name}.md")
+        save_text(replace(self, label=self.label or name).latex(), folder, f"{name}.tex")
 
     def _repr_markdown_(self) -> str:
         return self.markdown()
@@ -110,7 +109,11 @@ class Table:
             cells = [
                 printed_width(row[c], size) * (1.1 if (r, c) in self.bold else 1) for r, row in enumerate(self.rows)
             ]
-            cells = [printed_width(lead + tail, size)] if self._is_numeric(c) else cells
+            cells = (
+                [printed_width((lead + tail).replace(" ± ", "\N{THIN SPACE}±\N{THIN SPACE}"), size)]
+                if self._is_numeric(c)
+                else cells
+            )
             widths.append(max([printed_width(title, size, lines=1 + broken), *cells]))
         for title, first, last in self.spanners:
             widths[last] += max(printed_width(title, size) - sum(widths[first : last + 1]), 0)
@@ -131,7 +134,8 @@ class Table:
         if not self._is_numeric(c) or lead in ABSENT:
             return source
         before, after = most_lead[: len(most_lead) - len(lead)], most_tail[len(tail) :]
-        return _phantom(before) + source + _phantom(after)
+        source = _phantom(before) + source + _phantom(after)
+        return source.replace(r" $\pm$ ", r"\,$\pm$\,").replace("+", "$+$")
 
     def _tabular(self, columns: Sequence[int], widths: Sequence[float], size: float, longest: float) -> str:
         kinds, titles = [], []

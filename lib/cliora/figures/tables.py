@@ -1,119 +1,160 @@
-"""The CLIORA paper's tables, and ours of what each ingredient adds."""
+"""The CLIORA paper's tables, and ours of the ablations from the release and of the user's systems."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
-from cliora.evaluation.metrics import protocol
+from cliora.figures.captions import HEADLINE, caption_of, counting, priors, shown_split, title_of
 from cliora.figures.report import Report, plain_variant, published
 from cliora.figures.table import ABSENT, Table, number, spread, summary
 from cliora.systems.catalogue import BUILT_IN
 
-_METRICS = {
-    "corpus_f1": "Corpus F1",
-    "sentence_f1": "Sentence F1",
-    "grounding_accuracy": "Accuracy",
-    "grounding_accuracy_any_box": "Any-box accuracy",
-    "ccrr": "CCRR",
-}
-_F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("continued", "shuffled")
-# Each table's subject, split, rows and metrics. The first metric is the one that the paper gives.
+Groups = Sequence[tuple[str, Sequence[str]]]  # each group's title, and the names of its rows
+
+
+class _Layout(NamedTuple):
+    subject: str
+    split: str
+    metrics: tuple[str, ...]  # the first is the one that the paper gives
+    groups: Groups
+    last: tuple[str, Sequence[str]] = ("", ())  # the group that stands under the user's rows
+
+
+_F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("Controls", ("continued", "shuffled"))
+CAPTIONS_ONLY = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
+WITH_IMAGES = ("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora")
+FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "none", "language")
+_NEVER_BOLD = ("ensemble", "best_binary", "best_region")
 _TABLES = {
-    "table1": (
-        "Grammar induction († random word vectors)",
+    "table1": _Layout(
+        "Grammar induction",
         "test",
-        (
-            *("left", "right", "random", "cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora"),
-            *("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora", "ensemble", "best_binary"),
-        ),
         _F1,
+        (("", ("left", "right", "random")), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)),
+        ("", ("ensemble", "best_binary")),
     ),
-    "table2": (
+    "table2": _Layout(
         "Phrase grounding",
         "test",
-        ("largest_box", "maf_star", "maf", "cliora", "best_region"),
         ("grounding_accuracy", "grounding_accuracy_any_box"),
+        (("", ("largest_box",)), ("", ("maf_star", "maf", "cliora"))),
+        ("", ("best_region",)),
     ),
-    "table3": ("Critical concept recall", "test", ("diora_maf_star", "cliora"), ("ccrr",)),
-    "table4": (
-        "Feature-level (FLF) and score-level (SLF) fusion without the word loss, and the controls",
+    "table3": _Layout("Critical concept recall", "test", ("ccrr",), (("", ("diora_maf_star", "cliora")),)),
+    "table4": _Layout(
+        "Feature-level (FLF) and score-level (SLF) fusion, without the word loss",
         "test",
-        ("diora", "flf", "slf", "flf_slf", *_CONTROLS),
         _F1,
+        (("", FUSIONS),),
+        _CONTROLS,
     ),
-    "table6": (
-        "What the fusion sees, and the controls",
-        "val",
-        ("cliora", "global", "none", "language", *_CONTROLS),
-        _F1,
-    ),
+    "table6": _Layout("What the fusion sees", "val", _F1, (("", CONTEXTS),), _CONTROLS),
 }
+_STEPS = (
+    (
+        "Trees",
+        ("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora", "untrained"),
+    ),
+    ("Boxes", ("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora")),
+)
 
 
 def paper_tables(report: Report) -> dict[str, Table]:
     """``table1`` to ``table4``, ``table6``, ``ingredients`` and the user's ``systems``, where there are results."""
-    tables = {name: _table(report, *layout) for name, layout in _TABLES.items()}
+    tables = {name: _table(report, layout) for name, layout in _TABLES.items()}
     tables |= {"ingredients": _ingredients(report), "systems": _own(report)}
     return {name: table for name, table in tables.items() if table is not None}
 
 
-def _table(report: Report, subject: str, split: str, names: tuple[str, ...], metrics: tuple[str, ...]) -> Table | None:
-    shown, ablation = _shown(report, split), "continued" in names
-    names = (*names, *(report.own_systems(starts_from="diora") if ablation else report.own))
+def _table(report: Report, layout: _Layout) -> Table | None:
+    shown, metrics, ablation = shown_split(report, layout.split), layout.metrics, layout.last == _CONTROLS
+    further = report.own_systems(starts_from="diora") if ablation else list(report.own)
+    groups = (*layout.groups, ("Further systems", further), layout.last)
+    names = [name for _, own in groups for name in own]
     ours = pd.concat([report.rows(names, table, split=shown) for table in ("results", "bounds")])
     ours = ours[ours.metric.isin(metrics)]
     ours = report.paired(ours) if ablation else ours
     if ours.name.nunique() < 1 + ablation or set(ours.name) <= {"best_region", "largest_box"}:
         return None
-    gains = {name: report.gain(name, "continued", shown) for name in names} if ablation else {}
-    benchmark = "mscoco" if "coco" in report.corpus.lower() else "flickr30k"
+    gains = {name: report.gain(name, "continued", shown) for name in ours.name.unique()} if ablation else {}
+    benchmark = "MSCOCO" if "coco" in report.corpus.lower() else "Flickr30k"
     quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
-    rows = []
+    rows = {}
     for name in names:
         own, row = ours[ours.name == name], report.row(name)
-        key = (benchmark, split, metrics[0], row.system, plain_variant(name) if name in BUILT_IN else "")
+        key = (benchmark.lower(), layout.split, metrics[0], row.system, plain_variant(name) if name in BUILT_IN else "")
         quote = spread(*quoted.loc[key, ["mean", "std"]]) if key in quoted.index else ABSENT
         if own.empty and (ablation or quote == ABSENT):
             continue
         cells = [summary(own.value[own.metric == metric], not row.seeded) for metric in metrics]
         cells += [_interval(gains[name])] if any(gains.values()) else []
-        rows.append((row.label, str(own.seed.nunique()) if row.seeded and len(own) else ABSENT, *cells, quote))
-    header, caption = (
-        ["System", "Seeds", *(_METRICS[metric] for metric in metrics)],
-        _caption(report, subject, shown, ours),
-    )
+        rows[name] = (row.label, str(own.seed.nunique()) if row.seeded and len(own) else ABSENT, *cells, quote)
+    header = ["System", "Seeds", *("Accuracy" if m == "grounding_accuracy" else title_of(m) for m in metrics)]
+    caption = caption_of(report, layout.subject, shown, ours) + counting(report, metrics)
+    caption += "" if ablation else priors(report, ours, metrics)
+    caption += " †: random word vectors." * any("random_words" in name for name in rows if name in BUILT_IN)
     if any(gains.values()):
         header.append("Gain over extra steps")
         caption += f" The gain is in corpus F1, with {_coverage(ours)}."
-    caption += (
-        f" The last column is quoted from Wan et al. (2022), on {'MSCOCO' if benchmark == 'mscoco' else 'Flickr30k'}: "
-        "its data, detector, reference trees and protocol are not those of this run."
-    )
-    return Table(caption, (*header, "Paper (quoted)"), tuple(rows))
+    if any(row[-1] != ABSENT for row in rows.values()):
+        header.append("Paper (quoted)")
+        caption += f" Quoted from Wan et al. (2022): {header[2]} on {benchmark}, with other data and protocol."
+    return _grouped(caption, header, rows, groups, range(2, 2 + len(metrics)))
 
 
 def _own(report: Report) -> Table | None:
     """Each of the user's rows under the system that it is compared with, and its gain over that."""
-    shown, metrics = _shown(report, "test"), ("corpus_f1", "grounding_accuracy", "ccrr")
+    shown = shown_split(report)
     controls = {name: entry["control"] for name, entry in report.own.items() if len(report.rows([name], split=shown))}
-    names = [
-        name
-        for control in dict.fromkeys(controls.values())
-        for name in (control, *(n for n in controls if controls[n] == control))
-    ]
-    ours = report.rows(names, split=shown)
-    ours = ours[ours.metric.isin(metrics)]
+    groups = [("", [head, *(n for n in controls if controls[n] == head)]) for head in dict.fromkeys(controls.values())]
+    ours = report.rows([name for _, own in groups for name in own], split=shown)
+    ours = ours[ours.metric.isin(HEADLINE)]
     if ours.empty:
         return None
-    metrics = tuple(metric for metric in metrics if metric in set(ours.metric))  # type: ignore[assignment]
-    rows = []
+    metrics, rows = [metric for metric in HEADLINE if metric in set(ours.metric)], {}
     for name, own in ours.groupby("name", sort=False):
         row, cells = report.row(name), []
         for metric in metrics:
             gain = report.gain(name, controls[name], shown, metric) if name in controls else None
             cells += [summary(own.value[own.metric == metric], not row.seeded), _interval(gain)]
-        rows.append((row.label, *cells))
-    caption = _caption(report, "Further systems, each under the one that it is compared with", shown, ours)
-    header = [title for metric in metrics for title in (_METRICS[metric], "Gain")]
-    return Table(f"{caption} Each gain has {_coverage(ours)}.", ("System", *header), tuple(rows))
+        rows[name] = (row.label, *cells)
+    caption = caption_of(report, "Further systems, each under the one that it is compared with", shown, ours)
+    caption += f"{counting(report, metrics)} Each gain has {_coverage(ours)}."
+    header = ["System", *(title for metric in metrics for title in (title_of(metric), "Gain"))]
+    return _grouped(caption, header, rows, groups, range(1, len(header), 2))
+
+
+def _ingredients(report: Report) -> Table | None:
+    ends, shown = {"diora": "+ right-edge bonus: DIORA", "cliora": "+ unions for plurals: CLIORA"}, shown_split(report)
+    ours = report.paired(report.rows([name for _, own in _STEPS for name in own], split=shown))
+    if not ours.name.str.startswith("to_").any():
+        return None
+    metrics = [metric for metric in HEADLINE if metric in set(ours.metric)]
+    rows = {
+        name: (
+            ends.get(name, report.row(name).label),
+            str(own.seed.nunique()),
+            *(summary(own.value[own.metric == metric]) for metric in metrics),
+        )
+        for name, own in ours.groupby("name", sort=False)
+    }
+    subject = "From the release to the default, one change at a time, at one size and for as many steps"
+    caption = caption_of(report, subject, shown, ours) + counting(report, metrics)
+    return _grouped(caption, ["System", "Seeds", *map(title_of, metrics)], rows, _STEPS, range(2, 2 + len(metrics)))
+
+
+def _grouped(
+    caption: str, header: Sequence[str], rows: Mapping[str, tuple[str, ...]], groups: Groups, scores: Sequence[int]
+) -> Table:
+    """The `rows` in their groups. In the columns of `scores`, the best single system is bold."""
+    names, starts = list[str](), []
+    for title, own in groups:
+        if found := [name for name in own if name in rows and name not in names]:
+            starts.append((len(names), title))
+            names += found
+    table = Table(caption, tuple(header), tuple(rows[name][: len(header)] for name in names), groups=tuple(starts))
+    return table.with_best(scores, [index for index, name in enumerate(names) if name not in _NEVER_BOLD])
 
 
 def _interval(gain: dict[str, float] | None) -> str:
@@ -123,40 +164,3 @@ def _interval(gain: dict[str, float] | None) -> str:
 def _coverage(rows: pd.DataFrame) -> str:
     several = rows.groupby("name").seed.nunique().max() > 1
     return f"a paired 95% interval over {'seeds and images' if several else 'images alone: one seed shows no spread'}"
-
-
-def _ingredients(report: Report) -> Table | None:
-    names = (
-        *("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora", "untrained"),
-        *("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora"),
-    )
-    ends = {"diora": "+ right-edge bonus: DIORA", "cliora": "+ unions for plurals: CLIORA"}
-    shown, metrics = _shown(report, "test"), ("corpus_f1", "grounding_accuracy", "ccrr")
-    ours = report.paired(report.rows(names, split=shown))
-    if not ours.name.str.startswith("to_").any():
-        return None
-    rows = [
-        (
-            ends.get(name, report.row(name).label),
-            str(own.seed.nunique()),
-            *(summary(own.value[own.metric == m]) for m in metrics),
-        )
-        for name, own in ours.groupby("name", sort=False)
-    ]
-    subject = "From the release to the default, one change at a time, all at one size and for as many steps"
-    return Table(
-        _caption(report, subject, shown, ours), ("System", "Seeds", "Corpus F1", "Grounding", "CCRR"), tuple(rows)
-    )
-
-
-def _shown(report: Report, split: str) -> str:
-    return split if (report.tables["results"].split == split).any() else "val"
-
-
-def _caption(report: Report, subject: str, split: str, rows: pd.DataFrame) -> str:
-    variant = report.variant("cliora")
-    return (
-        f"{subject}. Corpus {report.corpus}, {split} split{'' if variant == 'default' else f', variant {variant}'}; "
-        f"{report.basis(rows)}; mean ± unbiased deviation over seeds. "
-        f"Protocol: {protocol('keep_punctuation' in variant)}."
-    )

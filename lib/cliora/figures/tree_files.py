@@ -6,10 +6,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cliora.figures.latex import escape
-from cliora.figures.style import PLACED, SMALL, TIMES, page, save_figure, text_width
+from cliora.figures.style import PLACED, SMALL, TIMES, page, save_figure, save_text, text_width
 from cliora.figures.tree_layout import LEVEL, Leaves, children_of, levels
 from cliora.figures.trees import draw_tree
-from cliora.storage import write_text
 from cliora.structure import Span
 
 
@@ -52,4 +51,4 @@ def save_tree(
     figure = Figure(figsize=(leaves.width / 72, height / 72), layout=PLACED)
     draw_tree(figure.add_axes((0, 0, 1, 1)), tokens, spans, labels=labels, width=width / 72)
     save_figure(figure, folder, name, ("pdf", "svg"))
-    write_text(Path(folder) / f"{name}.tex", forest(tokens, spans, labels))
+    save_text(forest(tokens, spans, labels), folder, f"{name}.tex")

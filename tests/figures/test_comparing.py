@@ -1,0 +1,83 @@
+import pandas as pd
+import pytest
+
+from cliora import figures
+from cliora.errors import InputError
+from cliora.evaluation.recording import record
+
+
+def scores(corpus, system, *values, metric="corpus_f1"):
+    return [(corpus, system, "default", "test", seed, metric, value) for seed, value in enumerate(values)]
+
+
+@pytest.fixture
+def folders(tmp_path):
+    results = scores("a", "diora", 50, 54) + scores("a", "cliora", 60, 61) + scores("a", "right", 40, 40)
+    bounds = [("a", "best_binary", "default", "test", "corpus_f1", 90)]
+    runs = {"diora/default/0": {"model": {"formulation": {"right_edge": 0.25}}}, "cliora/default/0": {"model": {}}}
+    record(tmp_path / "a", {"preset": "quick"}, {"results": results, "bounds": bounds}, runs)
+    results = scores("b", "diora", 30) + scores("b", "right", 35) + scores("b", "diora", 7, metric="recall_NP")
+    record(tmp_path / "b", {"preset": "laptop"}, {"results": results})
+    return {"First": tmp_path / "a", "Another": tmp_path / "b"}
+
+
+def test_any_rows_of_several_folders(folders):
+    rows = figures.gather(folders, {"right": "Trivial", "cliora": "Ours", "diora": "DIORA", "best_binary": "Bound"})
+    table = figures.results_table(rows, ["corpus_f1", "recall_NP"])
+    assert table.header == ("System", "First: Corpus F1", "Another: Corpus F1", "Another: NP recall")
+    assert table.rows == (
+        ("Trivial", "40.0", "35.0", "–"),
+        ("Ours", "60.5 ± 0.7", "–", "–"),
+        ("DIORA", "52.0 ± 2.8", "30.0", "7.0"),
+        ("Bound", "90.0", "–", "–"),
+    )
+    assert table.bold == {(1, 1), (0, 2)} and table.spanners == (("First", 1, 1), ("Another", 2, 3))
+    assert "preset quick; seeds 0, 1. Another: b, test split; preset laptop; seed 0" in table.caption
+    (axes,) = figures.plot_results(rows).axes
+    means = {(line.get_marker(), line.get_xdata()[0]) for line in axes.lines if line.get_label() in folders}
+    assert means == {("o", 40), ("o", 60.5), ("o", 52), ("o", 90), ("s", 35), ("s", 30)}
+
+
+def test_rows_that_would_mislead_are_refused(folders):
+    with pytest.raises(InputError, match="Did you mean 'diora'"):
+        figures.gather(folders, ["diroa"])
+    with pytest.raises(InputError, match="no test results for cliora"):
+        figures.gather(folders["Another"], ["diora", "cliora"])
+    rows = figures.gather(folders["First"], ["diora", "cliora"])
+    for spoilt, message in (
+        (pd.concat([rows, rows.assign(split="val")]), "several splits"),
+        (rows.assign(label="Same"), "two values for one seed"),
+        (rows.drop(columns="value"), "lack the column value"),
+    ):
+        with pytest.raises(InputError, match=message):
+            figures.results_table(spoilt)
+    with pytest.raises(InputError, match="Did you mean 'corpus_f1'"):
+        figures.plot_results(rows, ["corpus_fl"])
+    plain = pd.DataFrame({"label": ["x", "x"], "metric": "BLEU", "value": [1.0, 3.0]})
+    assert figures.results_table(plain, ["BLEU"]).rows == (("x", "2.0 ± 1.4"),)
+    assert "standard deviation" in figures.results_table(plain, ["BLEU"]).caption
+
+
+def test_a_caption_says_only_what_applies(folders):
+    first, second = (figures.paper_tables(figures.Report(folder))["table1"] for folder in folders.values())
+    assert "a right-edge bonus in DIORA." in first.caption and "deviation" in first.caption
+    assert not any(word in second.caption for word in ("bonus", "deviation", "IoU"))
+    assert [first.rows[row][0] for row, _ in first.bold] == ["CLIORA"]  # not the best binary tree
+
+
+def test_curves_go_on_from_the_warm_start(tmp_path):
+    def points(system, metric, values):
+        return [("a", system, "default", 0, epoch, f"val_{metric}", value) for epoch, value in values.items()]
+
+    curves = points("diora", "corpus_f1", {1: 50, 2: 55}) + points("cliora", "corpus_f1", {1: 58})
+    curves += points("cliora", "grounding_accuracy", {1: 40}) + points("cpcfg", "corpus_f1", {1: 30})
+    record(tmp_path, {}, {"results": scores("a", "diora", 55), "curves": curves})
+
+    def drawn(*names):
+        axes = figures.plot_curves(figures.Report(tmp_path), names or None).axes
+        return [{o.get_label(): o.get_xydata().tolist() for o in own.lines if o.get_label()[0] != "_"} for own in axes]
+
+    assert drawn() == [{"DIORA": [[1, 50], [2, 55]], "CLIORA": [[2, 55], [3, 58]]}]  # one dot is no curve
+    assert drawn("cpcfg") == [{"C-PCFG": [[1, 30]]}]
+    record(tmp_path, {}, {"steps": points("cliora", "grounding_accuracy", {0: 10, 0.5: 30})})
+    assert drawn()[1] == {"CLIORA": [[2, 10], [2.5, 30], [3, 40]]}
