@@ -10,7 +10,7 @@ workbook: $(READY)
 	$(BIN)/cliora run
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lab: $(READY)
 	CLIORA_RUNS="$(CURDIR)/runs" $(BIN)/jupyter lab notebooks

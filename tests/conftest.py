@@ -44,8 +44,9 @@ def fixtures():
 
 @pytest.fixture(scope="session")
 def quick_artefacts(tmp_path_factory):
-    """Shared by the tests that train on the built-in corpus under `quick`."""
-    return tmp_path_factory.mktemp("artefacts")
+    """Shared by the tests that train on the built-in corpus under `quick`, in every process of the session."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "artefacts"
 
 
 @pytest.fixture

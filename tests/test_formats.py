@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from cliora.evaluation import read_results
+from cliora.figures import Report
 from cliora.models import Batch, Parser, VlGrammar, load_checkpoint
 from cliora.models.clustering import PartClusters
 from cliora.regions import RegionStore
@@ -37,6 +38,37 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
 
     for table, row in expected["rows"].items():
         assert read_results(folder, table).to_numpy().tolist() == [row]
+
+
+def test_version_2_results_open_whole(fixtures):
+    report = Report(fixtures / "formats" / "v2")
+    assert report.rows(["mine"], split="val").iloc[0].tolist() == [
+        "c",
+        "cliora",
+        "mine",
+        "val",
+        3,
+        "ccrr",
+        52.5,
+        "mine",
+        "My own",
+    ]
+    assert report.gain("mine", "cliora", "val", "ccrr") == {"gain": 2.5, "low": 1, "high": 4}
+    assert report.tables["steps"].to_numpy().tolist() == [["c", "cliora", "mine", 3, 0.25, "val_loss", 7]]
+
+
+def test_a_version_1_gain_is_widened_by_the_spread_of_its_seeds(fixtures, tmp_path):
+    shutil.copytree(fixtures / "formats" / "v1", tmp_path, dirs_exist_ok=True)
+    scores = [
+        f"c,diora,continued,val,{seed},corpus_f1,50\nc,cliora,default,val,{seed},corpus_f1,{50 + seed}"
+        for seed in range(3)
+    ]
+    gains = [f"c,cliora,default,val,continued,{line}" for line in ("gain,1", "low,0", "high,2", "seeds,3")]
+    for name, lines in (("results.csv", scores), ("gains.csv", gains)):
+        (tmp_path / name).write_text("\n".join([(tmp_path / name).read_text().splitlines()[0], *lines]))
+    half = (1 + 4.303**2 / 3) ** 0.5  # the seeds gain 0, 1 and 2, and t has two degrees of freedom
+    expected = {"gain": 1, "low": 1 - half, "high": 1 + half}
+    assert Report(tmp_path).gain("cliora", "continued", "val") == pytest.approx(expected, abs=1e-3)
 
 
 def behaviour(model, store):

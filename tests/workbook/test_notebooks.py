@@ -4,10 +4,12 @@ import sys
 import nbformat
 import pytest
 
+from cliora import ClioraError
 from cliora.evaluation import read_results
 from cliora.systems.catalogue import ABLATIONS
 from cliora.workbook import Settings
 from cliora.workbook.artefacts import claim
+from cliora.workbook.kernels import Job, execute
 from cliora.workbook.runner import bundled_notebooks, find_notebook
 
 
@@ -23,7 +25,8 @@ def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
     assert path.stat().st_size < 500_000
 
 
-def test_every_notebook_runs(cliora, quick_artefacts, tmp_path):
+def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)  # so two run side by side
     out = tmp_path / "a {b} 'c'"
     assert cliora("run", "--preset", "quick", "--out", out, "-p", "artefacts", quick_artefacts) == [{"out": str(out)}]
     assert sorted(path.name for path in (out / "notebooks").iterdir()) == [path.name for path in bundled_notebooks()]
@@ -82,6 +85,23 @@ def test_a_users_copy_takes_its_own_parameter_a_file_of_systems_and_a_sweep(clio
     variants = set(read_results(tmp_path).variant)
     assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion"}
     assert (tmp_path / "sweep_gamma.pdf").exists() and "averaged" in (tmp_path / "systems.md").read_text()
+
+
+def test_a_failure_stops_the_notebooks_beside_it_and_after_it(tmp_path):
+    sources = {
+        "slow": "import time; time.sleep(600)",
+        "bad": "import os; raise KeyError(os.environ['MARK'])",
+        "late": "1",
+    }
+    jobs = {}
+    for name, source in sources.items():
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+        notebook.metadata.language_info = {"name": "python"}
+        nbformat.write(notebook, tmp_path / f"{name}.ipynb")
+        jobs[tmp_path / f"{name}.ipynb"] = Job(tmp_path / f"{name}-out.ipynb", {}, list(jobs) if name == "late" else ())
+    with pytest.raises(ClioraError, match="KeyError: 'given'"):
+        execute(jobs, {"MARK": "given"}, 2)
+    assert not (tmp_path / "late-out.ipynb").exists()
 
 
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):

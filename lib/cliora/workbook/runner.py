@@ -1,37 +1,23 @@
 """Running the notebooks through papermill."""
 
 import ast
-import logging
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import nbformat
-import papermill
-from ipykernel.kernelspec import get_kernel_dict
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
+import torch
 
 from cliora.errors import ClioraError, InputError, unknown_name
 from cliora.progress import log
 from cliora.storage import require, write_text
 from cliora.workbook.artefacts import claim
+from cliora.workbook.kernels import Job, execute
 from cliora.workbook.parameters import assigned_names, check_names
 from cliora.workbook.part_study import PartStudy
 from cliora.workbook.provenance import COMMAND, command_line
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
-
-
-class _ThisPython(AsyncKernelManager):
-    """Starts kernels in this environment, whatever kernels the user has registered under any name."""
-
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        return KernelSpec(**get_kernel_dict(extra_arguments=["--log-level=CRITICAL"]))
 
 
 def bundled_notebooks() -> list[Path]:
@@ -88,21 +74,35 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
         if settings.parts:
             PartStudy(settings)
         folder.mkdir(exist_ok=True)
-        # Every notebook takes every setting, also those that its parameters cell does not list.
-        logging.getLogger("papermill").setLevel(logging.ERROR)
-        checked = settings.model_dump(mode="json", include=set(parameters))
+        checked, jobs = settings.model_dump(mode="json", include=set(parameters)), {}
         for path, notebook in notebooks.items():
             needs = notebook.metadata.get("cliora", {})
             if needs.get("needs_images") and not has_images and not names:
                 log.info("skipping %s: the corpus has no images", path.name)
-                continue
-            if needs.get("needs_objects") and settings.data and not settings.parts and not names:
+            elif needs.get("needs_objects") and settings.data and not settings.parts and not names:
                 log.info("skipping %s: it does not read this corpus; name it to run it", path.name)
-                continue
-            log.info("running %s", path.name)
-            with patch.dict(os.environ, {COMMAND: command_line(names, parameters)}):
-                _execute(path, folder / path.name, checked | {name: own[name] for name in own.keys() & declared[path]})
+            else:
+                jobs[path] = Job(
+                    folder / path.name, checked | {name: own[name] for name in own.keys() & declared[path]}
+                )
+        environment = {COMMAND: command_line(names, parameters).replace("$", "$$")}  # Jupyter expands $NAME
+        small = not (names or settings.data or settings.parts or settings.preset == "paper" or settings.uses_torchrun)
+        if small and settings.jobs == 1 and torch.get_num_threads() > 1:  # such models gain little from a second thread
+            threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+            execute(_side_by_side(jobs), environment | threads, min(torch.get_num_threads(), 3))
+        else:
+            execute(jobs, environment)
     return settings.out_folder
+
+
+def _side_by_side(jobs: dict[Path, Job]) -> dict[Path, Job]:
+    """The whole workbook, each notebook after those whose results it shows. VLGrammar's is long and needs none."""
+    number = {path: int(path.name[:2]) for path in jobs}
+    shows = dict.fromkeys(range(4, 8), 2) | {9: 8, 10: 7}  # the notebooks up to this one
+    return {
+        path: jobs[path]._replace(after=[other for other in jobs if number[other] <= shows.get(number[path], 0)])
+        for path in sorted(jobs, key=lambda path: number[path] != 8)
+    }
 
 
 def _read(path: Path) -> nbformat.NotebookNode:
@@ -127,26 +127,3 @@ def _literal(value: Any) -> Any:
         return ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
     except (ValueError, SyntaxError, TypeError):
         return value
-
-
-def _execute(path: Path, output: Path, parameters: dict[str, Any]) -> None:
-    try:
-        # Papermill expands braces in a path that is a string; a Path has its own braces doubled here.
-        source, target = (str(p.resolve()).replace("{", "{{").replace("}", "}}") for p in (path, output))
-        papermill.execute_notebook(
-            source,
-            target,
-            parameters,
-            kernel_name="python3",
-            kernel_manager_class=_ThisPython,
-            progress_bar=False,
-            log_output=False,
-            stderr_file=sys.stderr,
-        )
-    except papermill.PapermillExecutionError as error:
-        cause = error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
-        raise ClioraError(f"{cause}\n(in cell {error.exec_count} of {output})") from error
-    except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
-        raise ClioraError(
-            f"{path.name}: {error}. If memory ran out, lower batch_size or max_length. Finished epochs are kept."
-        ) from error
