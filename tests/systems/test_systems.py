@@ -56,6 +56,7 @@ def test_a_wrong_system_is_refused_where_it_is_written(base, variant, changes, m
         ("a = SYSTEMS['cliora']", "mine.py: defines no system"),
         ("a = SYSTEMS['cliora'].vary('flf', gamma=0)", "'flf' is taken"),
         ("a = SYSTEMS['cliora'].vary('printed', gamma=0)", "'printed' is taken"),
+        ("a = [SYSTEMS['cliora'].vary(x, start=SYSTEMS['diora'].vary('s', rate=x)) for x in '12']", "'s' is taken"),
         ("a = [SYSTEMS['cliora'].vary('x', gamma=g) for g in (0, 2)]", "'x' is taken"),
     ],
 )

@@ -11,7 +11,7 @@ from cliora.errors import ClioraError, InputError
 from cliora.storage import fingerprint, require
 from cliora.systems.catalogue import BUILT_IN
 from cliora.systems.parameters import Parameters
-from cliora.systems.system import System
+from cliora.systems.system import System, lineage
 from cliora.systems.variants import part_for
 
 
@@ -59,7 +59,7 @@ def check_distinct(systems: Iterable[System]) -> None:
         for value in (*get_args(field.annotation), *[True] * (field.annotation is bool))
         if isinstance(value, str | bool)
     }
-    for system in (own for own in systems if own not in seen):
+    for system in (own for last in systems for own in lineage(last) if own not in seen):
         taken = any(
             system.name == own.name or (system.system, system.variant) == (own.system, own.variant) for own in seen
         )

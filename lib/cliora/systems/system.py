@@ -157,6 +157,11 @@ class System:
             raise refusal(f"system {self.name}: {key}", value, error) from None
 
 
+def lineage(own: Any) -> list[Any]:
+    """A system, or a run of one, after those that it starts from."""
+    return [*lineage(own.start), own] if own else []
+
+
 def check_name(what: str, name: object) -> None:
     """Names become file names and parts of a variant, in which ``+`` and ``=`` have a meaning."""
     if not isinstance(name, str) or name == "default" or not re.fullmatch(r"\w[\w .,*()-]{0,59}", name):

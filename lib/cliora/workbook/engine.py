@@ -16,12 +16,14 @@ from cliora.progress import log
 from cliora.storage import fingerprint, write_text
 from cliora.systems import SYSTEMS, System
 from cliora.systems.own import check_distinct, is_built_in
+from cliora.systems.system import lineage
 from cliora.workbook import launch
 from cliora.workbook.artefacts import ensure
 from cliora.workbook.region_inputs import extractor_key
 from cliora.workbook.run import Run
 
 AnyRun = TypeVar("AnyRun", bound=Run)
+_UNLISTED = ("history", "watched", "decoded_as")  # of a model's record, in config.json
 
 
 class Engine:
@@ -37,7 +39,12 @@ class Engine:
             if not self._can_read(name):
                 raise InputError(f"system {name.name}: VLGrammar's systems are for a PartStudy, and others for a Study")
             if not is_built_in(name):
-                rest = [own for own in self.own.values() if (own.system, own.variant) != (name.system, name.variant)]
+                replaced = {(own.system, own.variant): own for own in lineage(name)}
+                rest = [
+                    own
+                    for own in self.own.values()
+                    if all(replaced.get((x.system, x.variant), x) == x for x in lineage(own))
+                ]
                 check_distinct([*rest, name])  # it may replace itself, as when a cell is edited and run again
                 self.own = {own.name: own for own in (*rest, name)}
             return name
@@ -60,7 +67,7 @@ class Engine:
         """Train, score and record `runs`, after those that they start from. Returns the result rows of `runs`."""
         stages: dict[int, dict[tuple, Run]] = defaultdict(dict)
         for run in runs:
-            for depth, own in enumerate(_lineage(run)):
+            for depth, own in enumerate(lineage(run)):
                 stages[depth].setdefault((*_key(own), own.seed), own)
         waiting: list[Run] = []
         for _, stage in sorted(stages.items()):
@@ -70,9 +77,7 @@ class Engine:
             for run in stage.values():
                 waiting.append(run)
                 if not run.is_trained():
-                    if self.settings.uses_torchrun and issubclass(
-                        run.system.model, Cliora
-                    ):  # the others take one process
+                    if self.settings.uses_torchrun and issubclass(run.system.model, Cliora):  # others take one process
                         launch.under_torchrun(self.inputs, run)
                     ensure(run.model_path, lambda _, run=run: run.train())  # type: ignore[misc]
                     self._record_runs(waiting)  # as it arrives
@@ -88,7 +93,7 @@ class Engine:
         found = {source: self.inputs.source(source) for source in sources}
         for run in runs:
             found[f"the definition of {'/'.join(_key(run))}"] = run.definition
-            for own in _lineage(run):
+            for own in lineage(run):
                 found |= {source: own.inputs.source(source) for source in own.inputs.source_names(own)}
                 found[_code_name(own.system)] = self._code(own.system, own.code)
         return {"name": name, "label": label, "sources": found}
@@ -101,9 +106,7 @@ class Engine:
     def current(self) -> Current:
         """Today's fingerprint of each source that is known here."""
         systems = {
-            _code_name(own): own
-            for system in (*self._built_in.values(), *self.own.values())
-            for own in _lineage(system)
+            _code_name(own): own for system in (*self._built_in.values(), *self.own.values()) for own in lineage(system)
         }
 
         @cache
@@ -139,10 +142,7 @@ class Engine:
             records["/".join((*key[not parts :], str(run.seed)))] = made
             described[key] = self.describe(system.name, system.label, runs=[run])
             if own := not is_built_in(system):
-                base = system.system if system.system in SYSTEMS else "ensemble"
-                described[key] |= {"varies": base, "under": [run.settings.variant(base)]}
-                described[key]["control"] = control_of(system, self.inputs.has_images if not parts else True)
-                described[key] |= {"starts_from": system.start and system.start.name, "images": system.uses_regions}
+                described[key] |= self._place_in_tables(run)
             if not parts and (own or system.name == system.system):
                 copies[model_copy(self.settings.out_folder, *key[1:], run.seed)] = checkpoint
         if described:
@@ -150,8 +150,17 @@ class Engine:
         for path, checkpoint in copies.items():
             save_checkpoint(checkpoint, path)
 
-
-_UNLISTED = ("history", "watched", "decoded_as")
+    def _place_in_tables(self, run: Run) -> dict[str, Any]:
+        """A user's row is shown wherever the system that it varies has the variant that it had beside this run."""
+        system = run.system
+        base = system.system if system.system in SYSTEMS else "ensemble"  # on which nearly every parameter acts
+        return {
+            "varies": base,
+            "under": [run.settings.variant(base)],
+            "control": control_of(system, getattr(self.inputs, "has_images", True)),
+            "starts_from": system.start and system.start.name,
+            "images": system.uses_regions,
+        }
 
 
 def control_of(system: System | None, images: bool) -> str:
@@ -168,11 +177,6 @@ def _code_name(system: System) -> str:
 
 def _key(run: Any) -> Key:
     return run.corpus_name, run.system.system, run.variant
-
-
-def _lineage(own: Any) -> list[Any]:
-    """A run, or a system, after those that it starts from."""
-    return [*_lineage(own.start), own] if own else []
 
 
 def list_skipped(listing: Path, skipped: Sequence[str]) -> None:

@@ -25,8 +25,9 @@ from cliora.workbook.provenance import provenance
 from cliora.workbook.settings import Settings
 
 # What these give is named by its content, so their code is no part of a run's.
-_NOT_TRAINING = tuple(
-    f"cliora.{name}" for name in ["corpus", "synthetic", "regions", "evaluation", "systems", "workbook.provenance"]
+_NOT_TRAINING = (
+    *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.systems"),
+    *("cliora.workbook.settings", "cliora.workbook.provenance"),
 )
 _LATE = ("*kernels*.py", "compiling.py")  # of the chart: imported on first use, so no function refers to them
 Monitor = Callable[[Model], dict[str, float]]
@@ -45,12 +46,8 @@ class Run(ABC):
         self.plan = system.plan(settings, size)
         self.inputs = inputs.under(self.plan.parameters)
         self.variant = settings.variant(system)
-        usual = inputs.settings.variant(system).split("+")  # the log names only what sets this run apart
-        self._name = [
-            *self.title,
-            system.name,
-            *(part for part in self.variant.split("+") if part not in (*usual, "default")),
-        ]
+        usual = [*inputs.settings.variant(system).split("+"), "default"]  # the log names only what sets this run apart
+        self._name = [*self.title, system.name, *(part for part in self.variant.split("+") if part not in usual)]
         self.start: Any = None if system.start is None else self.of(system.start, self.plan.parameters)
         fields = self.plan.config | self.sizes()
         known = system.model.config_type.__dataclass_fields__
@@ -65,9 +62,9 @@ class Run(ABC):
             "code": self.code,
         }
         self.key = fingerprint(self.training, seed)
-        self.definition = fingerprint(
-            self.training, acting, self.references(), self.scoring_code()
-        )  # and all that its scores do
+        # All that its scores depend on, but the seed.
+        self.definition = fingerprint(self.training, acting, self.references(), self.scoring_code())
+        self._decoding = fingerprint(acting)
 
     @property
     @abstractmethod
@@ -175,10 +172,6 @@ class Run(ABC):
 
         path = ensure(self.model_path.with_name(f"scores-{self.definition}.json"), make)
         return parse_json(path.read_text(), path)
-
-    @property
-    def _decoding(self) -> str:
-        return fingerprint(without(asdict(self.config), self.system.model.unused(regions=self.system.uses_regions)))
 
 
 def _losses_only(epoch: dict[str, Any], watched: list[str]) -> dict[str, Any]:
