@@ -1,11 +1,13 @@
 """The PCFG's chart against a list of every labelled tree."""
 
 import itertools
+import math
 
 import pytest
 import torch
 
 from cliora.chart import Rules, best_trees, cell_spans, decode, labelled_marginals, log_likelihood
+from cliora.chart.pcfg import FactoredRules
 
 N, T = 2, 3
 
@@ -86,3 +88,29 @@ def test_extreme_scores_give_no_nan(spread):
 def test_best_trees_follow_the_span_scores():
     wanted = ((0, 4), (0, 3), (0, 1), (1, 3), (1, 2), (2, 3), (3, 4))
     assert best_trees(torch.tensor([[float(span in wanted) for span in cell_spans(4)]]), 4) == [wanted]
+
+
+@pytest.mark.parametrize("n", [10, 20, 40, 160])  # the last is past the range of float64 too
+def test_a_symbol_far_below_its_cell_s_best_is_not_lost(n):
+    """A → P A | P P and B → Q B | Q Q. The root is B, whose words are ten times less likely: there is one tree."""
+    binary = torch.full((1, 2, 4, 4), -math.inf)
+    binary[0, 0, 2, 0] = binary[0, 0, 2, 2] = binary[0, 1, 3, 1] = binary[0, 1, 3, 3] = math.log(0.5)
+    rules = Rules(torch.tensor([[-math.inf, 0.0]]), binary, torch.tensor([0.5, 0.05]).log().expand(1, n, 2))
+    total, marginals = labelled_marginals(rules)
+    assert total.item() == pytest.approx((n - 1) * math.log(0.5) + n * math.log(0.05), rel=1e-6)
+    assert marginals[0, :, 1].tolist() == pytest.approx([float(j == n) for _, j in cell_spans(n)[n:]], abs=1e-4)
+    assert {span for span in decode(rules)[0] if span[1] - span[0] > 1} == {(i, n) for i in range(n - 1)}
+
+
+@pytest.mark.parametrize("spread", [1.0, 10.0, 30.0, 300.0])
+@pytest.mark.parametrize("factored", [False, True])
+def test_float32_is_right_whatever_the_range(spread, factored):
+    generator = torch.Generator().manual_seed(1)
+    shapes = (2, N), (N, N + T, N + T), (2, N + T, N + T), (2, 4, T)
+    tables = [(spread * torch.randn(shape, generator=generator)).requires_grad_() for shape in shapes]
+    rules, exact = FactoredRules(*tables), FactoredRules(*(table.double() for table in tables)).dense()
+    trees = [derivations(exact.binary[b], exact.emission[b], 0, 4) for b in range(2)]
+    expected = torch.stack([torch.stack([exact.root[b, a] + p for a, p, _ in trees[b]]).logsumexp(0) for b in range(2)])
+    found = log_likelihood(rules if factored else rules.dense())
+    torch.testing.assert_close(found, expected.float(), rtol=1e-5, atol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), tables) for x in (found, expected)), rtol=0, atol=1e-3)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy import ndarray as Array
 
-from cliora.chart.compiling import kernel, read, write
+from cliora.chart.kernels_support import kernel, read, write
 
 HIDDEN, KEY = 0, 1
 

@@ -59,7 +59,7 @@ def _takes_onednn(a: Tensor, b: Tensor) -> bool:
         return False
     available = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _cpu_has("avx512_f")
     zen5 = _cpu_has("sse4a") and _cpu_has("avx512_vp2intersect")  # AMD's from Zen 5 on, where MKL is at its worst
-    narrow = min(rows, columns) <= 128 and inner >= 1024 and max(rows, columns) >= 512
+    narrow = 64 <= min(rows, columns) <= 128 and min(inner, max(rows, columns)) >= 1024  # as the regions' are
     return available and torch.backends.mkldnn.enabled and (zen5 or narrow)
 
 
@@ -67,9 +67,14 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """`a` [M, K] times `b` [K, N], outside autograd."""
     if not _takes_onednn(a, b):
         return torch.mm(a, b, out=out)
-    right = b.T if b.T.is_contiguous() else b.contiguous().T  # other strides would take oneDNN's reference code
-    result = torch.ops.mkldnn._linear_pointwise(a, right, None, "none", [], "")
-    return result if out is None else out.copy_(result)
+    # oneDNN copies a left operand that is transposed, so that had better be the smaller one.
+    result = _onednn(a, b) if a.is_contiguous() or a.numel() <= b.numel() else _onednn(b.T, a.T).T
+    return result.contiguous() if out is None else out.copy_(result)
+
+
+def _onednn(a: Tensor, b: Tensor) -> Tensor:
+    right = b.T if b.T.is_contiguous() else b.contiguous().T  # other strides would take its reference code
+    return torch.ops.mkldnn._linear_pointwise(a, right, None, "none", [], "")
 
 
 def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:

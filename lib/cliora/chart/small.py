@@ -1,7 +1,7 @@
 """Both passes of a small `pooled` chart as one operation, on a CPU.
 
 While vectors are short, calling PyTorch for each width takes longer than the width's arithmetic. So the kernels
-of `small_kernels` do all of it, the paper's fusion included. Any other fusion takes `fused`, a width at a time.
+of `kernels_small` do all of it, the paper's fusion included. Any other fusion takes `fused`, a width at a time.
 """
 
 from functools import lru_cache
@@ -95,7 +95,7 @@ class _Passes(torch.autograd.Function):
         context: Tensor,
         *weights: Tensor,
     ) -> tuple[Tensor, ...]:
-        from cliora.chart import small_kernels
+        from cliora.chart import kernels_small
 
         (batch, n, dim), new = leaves.shape, leaves.new_empty
         size = n * (n + 1) // 2
@@ -112,7 +112,7 @@ class _Passes(torch.autograd.Function):
             *(torch.empty_like(noise), noise),
         )
         transposed = (weight.t().contiguous() for weight in weights)
-        small_kernels.forward(batch, *plan, *transposed, leaves.new_zeros(dim), penalty, new(batch, n, dim), *state)
+        kernels_small.forward(batch, *plan, *transposed, leaves.new_zeros(dim), penalty, new(batch, n, dim), *state)
         ctx.n, ctx.plan = n, plan
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(weights[0], weights[1], weights[3], *state)
@@ -122,7 +122,7 @@ class _Passes(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        from cliora.chart import small_kernels
+        from cliora.chart import kernels_small
 
         first, second, outer, *state = ctx.saved_tensors
         context, _, tables, table_scores, vectors, scores, splits, *_ = state
@@ -137,7 +137,7 @@ class _Passes(torch.autograd.Function):
         shapes = tables.shape[1:], table_scores.shape[1:], (2, n, dim), (n, context.shape[1])
         weights, scratch = (x.contiguous() for x in (first, second, outer)), (new(groups, *shape) for shape in shapes)
         gradients = d_vectors, d_scores, d_splits, d_context, *sums
-        small_kernels.backward(groups, *ctx.plan, *weights, *state, *gradients, *scratch)
+        kernels_small.backward(groups, *ctx.plan, *weights, *state, *gradients, *scratch)
         d_first, d_second, d_outer, d_biases = (total.sum(0) for total in sums)
         d_root = d_vectors[:, -1].sum(0) if cells > size else None
         d_weights = Weights(d_first, d_second, d_biases[0], d_outer, d_biases[1])

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from cliora.chart import Rules
+from cliora.chart.pcfg import FactoredRules, Rules
+from cliora.models.shortcuts import lstm_states, picked_log_softmax
 
 
 class SymbolNetwork(nn.Module):
@@ -22,10 +23,18 @@ class SymbolNetwork(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """[B, symbols, outputs], log-normalised over the outputs."""
-        x = _affine_of_both(self.first, self.symbols, z)
+        return self.last(self._states(z)).log_softmax(-1)
+
+    def at(self, z: Tensor, outputs: Tensor) -> Tensor:
+        """[B, n, symbols]: `forward` at each of `outputs` [B, n] alone."""
+        return picked_log_softmax(self._states(z), self.last, outputs)
+
+    def _states(self, z: Tensor) -> Tensor:
+        by_symbol, by_z = _affine_of_each(self.first, self.symbols, z)
+        x = by_symbol + by_z[:, None]
         for block in self.blocks:
             x = x + block(x)
-        return self.last(x).log_softmax(-1)
+        return x
 
 
 class Grammar(nn.Module):
@@ -39,8 +48,11 @@ class Grammar(nn.Module):
         self.binary = nn.Linear(dim + latent, self.size**2)
 
     def forward(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> Rules:
-        binary = _affine_of_both(self.binary, self.parents, z).log_softmax(-1)
-        return Rules(self.root(z)[:, 0], binary.unflatten(-1, (self.size, self.size)), emission, lengths)
+        return self.factored(z, emission, lengths).dense()
+
+    def factored(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> FactoredRules:
+        by_parent, by_z = (x.unflatten(1, (self.size, -1)) for x in _affine_of_each(self.binary, self.parents, z))
+        return FactoredRules(self.root(z)[:, 0], by_parent, by_z, emission, lengths)
 
 
 @torch.no_grad()
@@ -55,10 +67,10 @@ def lean(grammar: Grammar, strength: float) -> None:
     bias[:wide, :wide] += abs(strength) / 4
 
 
-def _affine_of_both(layer: nn.Linear, symbols: Tensor, z: Tensor) -> Tensor:
-    """`layer` of [w; z] for each of `symbols` [S, D] and each `z` [B, Z], with each half computed once."""
-    for_symbols, for_z = layer.weight.tensor_split([symbols.shape[1]], 1)
-    return F.linear(symbols, for_symbols, layer.bias) + F.linear(z, for_z)[:, None]
+def _affine_of_each(layer: nn.Linear, symbols: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+    """The two terms of `layer` of [w; z]: one for each of `symbols` [S, D], and one for each `z` [B, Z]."""
+    both = F.linear(torch.block_diag(symbols, z), layer.weight)  # slices of the weight would be slow to train
+    return both[: len(symbols)] + layer.bias, both[len(symbols) :]
 
 
 class WordPosterior(nn.Module):
@@ -73,7 +85,7 @@ class WordPosterior(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor | None) -> Tensor:
         words = self.words(tokens)
         if lengths is None:
-            return self.moments(self.lstm(words)[0].amax(1))
+            return self.moments(lstm_states(self.lstm, words).amax(1))
         packed = pack_padded_sequence(words, lengths.cpu(), batch_first=True, enforce_sorted=False)
         states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
         return self.moments(states.amax(1))

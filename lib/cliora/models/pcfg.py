@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliora.chart import Rules, decode, labelled_marginals, log_likelihood
+from cliora.chart.pcfg import FactoredRules
 from cliora.errors import InputError
 from cliora.models import compound
 from cliora.models.base import Losses, Model, parameter
@@ -74,14 +75,19 @@ class CompoundPcfg(Model):
 
     def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules:
         """The grammar of each of `tokens` [B, n], given its `z` [B, Z]."""
-        words = self.known(tokens)[:, None].expand(-1, self.config.preterminals, -1)
-        return self.grammar(z, self.emission(z).gather(2, words).transpose(1, 2), lengths)
+        return self.grammar(z, self.emission.at(z, self.known(tokens)), lengths)
+
+    def _factored(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules | FactoredRules:
+        """`rules`, in the form that is quickest to sum over, unless a subclass has rules of its own."""
+        if type(self).rules is not CompoundPcfg.rules or type(self.grammar) is not compound.Grammar:
+            return self.rules(tokens, z, lengths)
+        return self.grammar.factored(z, self.emission.at(z, self.known(tokens)), lengths)
 
     def forward(self, batch: Batch) -> Losses:
         """The negative ELBO per caption and, for VC-PCFG, the expected hinge loss of the shorter half of the spans."""
         config, n = self.config, batch.tokens.shape[1]
         z, divergence = compound.draw(self.moments(batch))
-        rules, count = self.rules(batch.tokens, z), n * (n - 1) // 4
+        rules, count = self._factored(batch.tokens, z), n * (n - 1) // 4
         if not (config.feature_dim and count):
             parts = {"likelihood": -log_likelihood(rules).mean(), "divergence": divergence.mean()}
             return Losses(parts["likelihood"] + parts["divergence"], parts)
@@ -100,5 +106,5 @@ class CompoundPcfg(Model):
     @torch.no_grad()
     def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
         """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
-        rules = self.rules(batch.tokens, compound.mode(self.moments(batch, lengths)), lengths)
+        rules = self._factored(batch.tokens, compound.mode(self.moments(batch, lengths)), lengths)
         return [Parse(tree) for tree in decode(rules, minimum_risk=self.config.minimum_risk)]

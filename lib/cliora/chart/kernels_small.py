@@ -10,7 +10,7 @@ import math
 from numpy import ndarray as Array
 
 from cliora.chart import kernels_numba
-from cliora.chart.compiling import accumulate, helper, kernel
+from cliora.chart.kernels_support import accumulate, helper, kernel
 
 _mix, _mix_backward = kernels_numba.mix.body, kernels_numba.mix_backward.body
 _normalise, _normalise_backward = kernels_numba.normalise.body, kernels_numba.normalise_backward.body
