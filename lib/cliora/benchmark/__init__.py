@@ -1,1 +1,1 @@
-"""What ``cliora bench`` measures. The command is public; these modules are not."""
+"""What ``cliora bench`` and ``cliora check`` measure. The commands are public; these modules are not."""

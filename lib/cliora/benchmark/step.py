@@ -3,6 +3,7 @@
 Each composition is measured in a new process, so that its peak memory is its own.
 """
 
+import ctypes
 import json
 import statistics
 import subprocess
@@ -120,6 +121,10 @@ def peak_mb(device: torch.device) -> float:
         return torch.cuda.max_memory_allocated(device) / 1e6
     if sys.platform == "linux":  # there, getrusage would also count the peak of the process that started us
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    if sys.platform == "win32":
+        counters, kernel = (ctypes.c_size_t * 9)(), ctypes.windll.kernel32  # PROCESS_MEMORY_COUNTERS, on 64 bits
+        kernel.K32GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))  # −1 is this process
+        return counters[1] / 1e6  # PeakWorkingSetSize
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

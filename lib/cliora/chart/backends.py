@@ -72,7 +72,7 @@ def compare_with_torch(kernels: ModuleType, device_type: str, dim: int, stored: 
     def outcome(table: Table | FusedTable) -> tuple[Tensor, ...]:
         table.put(vector, score, 0, cells)
         mixed = table.mix(first, cells + second)
-        return *mixed, *torch.autograd.grad(sum((9 * x).sin().sum() for x in mixed), inputs)
+        return *mixed, *torch.autograd.grad([(9 * x).sin().sum() for x in mixed], inputs)
 
     for per_split in (False, True):
         arguments, rounded = (vector.transpose(0, 1), 2 * cells, Weights(*weights), per_split), stored != torch.float32

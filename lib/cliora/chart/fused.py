@@ -59,7 +59,7 @@ class _Store:
         self.gradients = _Gradients(
             _empty(self.vectors.shape, self.exact, self.vectors.device).zero_(),
             zeros(self.scores.shape),
-            Weights(*(zeros(weight.shape) for weight in self.weights[:-1]), zeros(batch, dim)),
+            Weights(zeros(2 * dim, dim), zeros(dim, dim), zeros(dim), zeros(dim, dim), zeros(batch, dim)),
         )
 
     def chunks(self, p: Tensor) -> list[slice]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _autocasting(like: Tensor) -> bool:
@@ -60,7 +61,7 @@ def _takes_onednn(a: Tensor, b: Tensor) -> bool:
     available = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _cpu_has("avx512_f")
     zen5 = _cpu_has("sse4a") and _cpu_has("avx512_vp2intersect")  # AMD's from Zen 5 on, where MKL is at its worst
     narrow = 64 <= min(rows, columns) <= 128 and min(inner, max(rows, columns)) >= 1024  # as the regions' are
-    return available and torch.backends.mkldnn.enabled and (zen5 or narrow)
+    return available and bool(torch.backends.mkldnn.enabled) and (zen5 or narrow)
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:

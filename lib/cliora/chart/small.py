@@ -66,10 +66,11 @@ def _plan(n: int, outside: bool, sibling_first: bool) -> tuple[Tensor, Tensor]:
         for width in widths:
             start = layout.level_start(n, width)
             rows = torch.stack(layout.operand_rows(n, width, "children" if inside else order, torch.device("cpu")))
-            if inside:
-                roles = (start, size + start) if width < n else (-1, -1)
-            else:
-                roles = (-1, 2 * size + start)[:: 1 if sibling_first else -1] if width > 1 else (-1, -1)
+            roles = -1, -1
+            if inside and width < n:
+                roles = start, size + start
+            elif not inside and width > 1:
+                roles = (-1, 2 * size + start) if sibling_first else (2 * size + start, -1)
             lines.append((start if inside else size + start, n - width + 1, done, rows.shape[2], *roles))
             operands.append(rows.flatten(1))
             done += rows[0].numel()

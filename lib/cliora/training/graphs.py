@@ -73,7 +73,7 @@ class GraphedPasses:
 
         plain, devices = _Passes(self.model), [inputs[0].device] * inputs[0].is_cuda
         with torch.random.fork_rng(devices):
-            graph = torch.cuda.make_graphed_callables(_Passes(self.model), copies(0), allow_unused_input=True)
+            graph: Any = torch.cuda.make_graphed_callables(_Passes(self.model), copies(0), allow_unused_input=True)
         if not (error := disagreement(outcome(graph), outcome(plain))) < 0.05:
             raise RuntimeError(f"a replay differs from the plain passes by {error:.0%}")
         return graph

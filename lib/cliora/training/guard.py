@@ -25,7 +25,7 @@ def compare_with_cpu(model: Cliora, batch: Batch) -> None:
         own = deepcopy(model).eval()
         with torch.no_grad():
             for weight in own.parameters():  # the image side starts at zero, where all regions tie
-                weight += torch.randn(weight.shape).to(device) / 1000
+                weight.add_(torch.randn(weight.shape).to(device) / 1000)
         reference = deepcopy(own).cpu()
         reference.chart.backend = "torch"
         expected, again, found = (_loss_and_gradient(copy, batch) for copy in (reference, reference, own))

@@ -1,0 +1,49 @@
+"""``cliora check`` and ``cliora bench --pcfg``."""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from cliora.benchmark import check, pcfg, step
+from cliora.chart import kernels_numba
+
+
+@pytest.fixture(autouse=True)
+def few_captions(monkeypatch):
+    monkeypatch.setattr(check, "_CAPTIONS", 4)
+    monkeypatch.setattr(check, "_LENGTH", 7)
+
+
+def test_check_passes_the_right_kernels(cliora, monkeypatch):
+    monkeypatch.setattr(check, "has_bf16", lambda _: False)
+    (report,) = cliora("check", "--device", "cpu")
+    assert report["ok"] and [row["path"] for row in report["paths"]] == ["numba"] * 3
+
+
+def test_check_fails_a_wrong_gradient(cliora, monkeypatch):
+    right = kernels_numba.mix_backward
+    monkeypatch.setattr(kernels_numba, "mix_backward", lambda *x: (right(*x), x[-3].mul_(1.2)))
+    assert "do not use: numba" in cliora("check", "--device", "cpu", fails=True)
+
+
+def test_bench_times_a_pcfg_epoch(cliora, monkeypatch):
+    monkeypatch.setattr(pcfg, "WORDS", 20)
+    (figures,) = cliora("bench", "--pcfg", "--length", 4, "--steps", 1, "--device", "cpu")
+    assert (figures["epoch_captions"], figures["lengths"]) == (20, [2, 2, 3, 4])
+    assert "not an epoch" in cliora("bench", "--pcfg", "--bf16", fails=True)
+
+
+def test_peak_memory_needs_no_resource_module_on_windows(monkeypatch):
+    def fill(process, counters, size):
+        assert size == 72  # two DWORDs and eight sizes
+        counters[1] = 5_000_000
+
+    monkeypatch.setattr(
+        ctypes, "windll", SimpleNamespace(kernel32=SimpleNamespace(K32GetProcessMemoryInfo=fill)), False
+    )
+    monkeypatch.setattr(step, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setitem(sys.modules, "resource", None)
+    assert step.peak_mb(torch.device("cpu")) == 5
