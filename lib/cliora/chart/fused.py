@@ -20,8 +20,8 @@ from torch.autograd.function import once_differentiable
 from cliora.chart.products import add_product, product, product_dtype
 from cliora.chart.table import Mixed, Weights
 
-# Per-split vectors exist only in chunks of about this many numbers: on a CPU, few enough to stay in cache.
-_CHUNK = {"cpu": 1 << 19, "cuda": 1 << 27}
+# Per-split vectors exist only in chunks of about this many numbers: on a CPU, few enough for the shared cache.
+_CHUNK = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 
 def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
