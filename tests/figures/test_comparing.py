@@ -71,7 +71,8 @@ def test_curves_go_on_from_the_warm_start(tmp_path):
 
     curves = points("diora", "corpus_f1", {1: 50, 2: 55}) + points("cliora", "corpus_f1", {1: 58})
     curves += points("cliora", "grounding_accuracy", {1: 40}) + points("cpcfg", "corpus_f1", {1: 30})
-    record(tmp_path, {}, {"results": scores("a", "diora", 55), "curves": curves})
+    record(tmp_path, {}, {"results": [], "curves": curves})  # a corpus without references has no scores
+    assert "(a, val split; seed 0)" in figures.plot_curves(figures.Report(tmp_path)).get_label()
 
     def drawn(*names):
         axes = figures.plot_curves(figures.Report(tmp_path), names or None).axes

@@ -25,6 +25,7 @@ def test_every_table_and_plot_of_the_real_results_fits_the_page(venue, tmp_path,
         paper.add(name, item)
     text = compile_paper(paper.write())
     assert f"Table {len(tables)}:" in text and f"Figure {len(plots)}:" in text and len(tables) >= 8
+    assert "bonus in DIORA and CLIORA; a box prior and unions for plurals in CLIORA." in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
     assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"systems"})
     assert min(own.get_fontsize() for plot in plots.values() for own in plot.findobj(Text) if own.get_text()) >= 7
@@ -43,9 +44,11 @@ def test_users_tables_trees_and_cases_fit_a_narrow_page(tmp_path, case, long_cap
     paper.add("long_case", figures.case_study(corpus, [(long_caption, long_parse)]))
     paper.add("grounding", figures.plot_grounding({"CLIORA": outcomes(corpus, "val", [parse])}), AWKWARD)
     figures.save_tree(AWKWARD.split()[:4], [(0, 2)], tmp_path, "awkward", {(0, 2): "[N,P=]"})
-    paper.add_tree("awkward", "A tree")
+    paper.include("awkward.tex", "A tree")
     figures.save_tree(long_caption.tokens, long_parse.spans, tmp_path, "long")
-    paper.add_tree("long", "Thirty words")
+    paper.include("long.tex", "Thirty words")
+    figures.save_figure(figures.parse_figure(caption, parse, corpus.pictures["dog"], width=6), tmp_path, "drawn")
+    paper.include("drawn.pdf", "Drawn for another page")
     text = compile_paper(paper.write())
     assert r"50% & $5_{x} #1 ~^ \input{x} <γ>" in text and "[N,P=]" in text and "Table 7" in text
 

@@ -80,4 +80,4 @@ def _caption(rows: pd.DataFrame, groups: pd.DataFrame, basis: str) -> str:
     typed = "type of phrase and by " * (_BY_TYPE in groups.index.unique("view"))
     caption = f"Grounding accuracy by {typed}the reference box's share of its picture{f' ({basis})' * bool(basis)}."
     caption += " Mean ± one standard deviation." * bool(rows.duplicated(["label", "view", "group"]).any())
-    return caption + " Best region: some one region would be right." * bool(groups.ceiling.notna().any())
+    return caption + " Best region is the ceiling for any one region." * bool(groups.ceiling.notna().any())

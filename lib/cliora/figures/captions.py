@@ -63,11 +63,16 @@ def priors(report: Report, rows: pd.DataFrame, metrics: Collection[str]) -> str:
     names = ["diora" if name == "diora_maf_star" else name for name in rows.name.unique()]
     models, clauses = {report.row(name).label: report.model(name) for name in names}, dict[str, list[str]]()
     for field in kinds:
-        _, neutral, words = _PRIORS[field]
+        on, neutral, words = _PRIORS[field]
         having = [label for label, model in models.items() if model.get(field, neutral) != neutral]
+        having = [label for label in having if on == "f1" or models[label].get("feature_dim")]  # DIORA has no boxes
         # VG-NSL+HI's is in its name. A system's variants go by the system.
         having = [re.split("[,†]", label)[0] for label in having if not label.endswith("+HI")]
         if having:
-            clauses.setdefault(" and ".join(dict.fromkeys(having)), []).append(words)
-    said = "; ".join(f"{' and '.join(words)} in {systems}" for systems, words in clauses.items())
+            clauses.setdefault(_listed([*dict.fromkeys(having)]), []).append(words)
+    said = "; ".join(f"{_listed(words)} in {systems}" for systems, words in clauses.items())
     return f" Added priors: {said}." if said else ""
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -141,8 +141,9 @@ def _draw(
             level = min(max(LEVEL * 11 / highest, 5.5), LEVEL)
             lead = heading if columns == 1 and row[0] is panels[0] else ""
             titled = _TITLE if lead or row[0].title else 0
-            if beside:  # the tree grows to the picture's height, under its title
-                level = min(max(level, (shown[1] - titled - leaves.depth) / highest), 1.7 * LEVEL)
+            if beside:  # the tree takes the picture's height, under its title
+                lowest = level if row[0].labels or not frame else min(level, 6.5)
+                level = min(max(lowest, (shown[1] - titled - leaves.depth) / highest), 1.7 * LEVEL)
                 top += max(shown[1], titled + level * highest + leaves.depth)
             else:
                 top += titled + (shown[1] + 4 if frame else 0) + level * highest + leaves.depth

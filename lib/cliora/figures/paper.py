@@ -9,6 +9,7 @@ from cliora.errors import InputError
 from cliora.figures.latex import escape, label_of
 from cliora.figures.style import page, save_figure, save_text
 from cliora.figures.table import Table
+from cliora.storage import require
 
 
 class Paper:
@@ -28,12 +29,16 @@ class Paper:
             wide = item.get_figwidth() > page().column + 0.01
             self._float(name, rf"\includegraphics{{{name}.pdf}}", caption or str(item.get_label()), wide)
 
-    def add_tree(self, name: str, caption: str) -> None:
-        """Include the forest tree that `save_tree` wrote under `name`."""
-        self._float(name, rf"\input{{{_checked(name)}.tex}}", caption, wide=True)
+    def include(self, file: str, caption: str) -> None:
+        """Add a file that is in the folder: the ``.tex`` of `save_tree`, or a PDF, which shrinks if it is too wide."""
+        name = _checked(require(self.folder / file).stem)
+        fitted = (
+            rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\includegraphics{{{name}.pdf}}}}"
+        )
+        self._float(name, rf"\input{{{name}.tex}}" if file.endswith(".tex") else fitted, caption, wide=True)
 
     def write(self) -> Path:
-        """Write ``paper.tex``. Nothing in it is scaled, so type prints at the size that it was drawn at."""
+        """Write ``paper.tex``. What was added is not scaled, so type prints at the size that it was drawn at."""
         text, gap = page().text, page().text - 2 * page().column
         columns = f",twocolumn,columnsep={gap:.4f}in" if gap > 0 else ""
         lines = [

@@ -92,7 +92,7 @@ class Report:
 
     @property
     def corpus(self) -> str:
-        return ", ".join(self.tables["results"].corpus.unique())
+        return ", ".join(dict.fromkeys([*self.tables["results"].corpus, *self.rows(["diora"], "curves").corpus]))
 
     @property
     def objects_are_real(self) -> bool:

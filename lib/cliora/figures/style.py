@@ -123,12 +123,13 @@ def _em_width(text: str, families: tuple[str, ...]) -> float:
 
 def save_figure(figure: Figure, folder: str | Path, name: str, formats: Sequence[str] = ("pdf", "png")) -> None:
     """Write ``<name>.pdf`` and ``<name>.png``, or other `formats`, such as ``svg``."""
-    undated: dict[str, dict] = {"pdf": {"metadata": {"CreationDate": None}}, "svg": {"metadata": {"Date": None}}}
+    caption = str(figure.get_label())  # stays with the file, which has no date, so that redrawing changes nothing
+    notes = {"pdf": {"CreationDate": None, "Subject": caption}, "png": {"Description": caption}, "svg": {"Date": None}}
     for kind in formats:
         with atomic(Path(folder) / f"{name}.{kind}") as temporary:
             dots = 200 if kind == "png" else 300
             figure.savefig(
-                temporary, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, **undated.get(kind, {})
+                temporary, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, metadata=notes.get(kind)
             )
         note_drawn(Path(folder) / f"{name}.{kind}")
 
