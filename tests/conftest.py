@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -141,3 +142,20 @@ def small_features():
             np.save(folder / "det_feats" / f"{image.stem}.npy", rows)
 
     return write
+
+
+@pytest.fixture
+def compile_paper():
+    """Compiles a paper.tex, refuses any error or overfull box, and returns the text of its PDF."""
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")) and not os.environ.get("CI"):
+        pytest.skip("needs pdflatex and pdftotext; docs/figures.md names the packages")
+
+    def run(path):
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", path.name]
+        done = subprocess.run(command, cwd=path.parent, capture_output=True, timeout=300, check=False)
+        log = done.stdout.decode(errors="replace")
+        assert done.returncode == 0, log[-2000:]
+        assert not [line for line in log.splitlines() if "Overfull" in line or "too large" in line]
+        return subprocess.check_output(["pdftotext", "-layout", path.with_suffix(".pdf"), "-"], text=True)
+
+    return run

@@ -1,6 +1,3 @@
-import os
-import shutil
-import subprocess
 from dataclasses import replace
 
 import matplotlib
@@ -48,20 +45,3 @@ def case(tmp_path):
 def long_caption():
     text = "a young woman wearing a striped shirt and sunglasses is standing beside her bicycle while two children play"
     return Caption(tuple(f"{text} with a brown dog in the shallow water near the wooden bridge".split()), "dog")
-
-
-@pytest.fixture
-def compile_paper():
-    """Compiles a paper.tex, refuses any error or overfull box, and returns the text of its PDF."""
-    if not (shutil.which("pdflatex") and shutil.which("pdftotext")) and not os.environ.get("CI"):
-        pytest.skip("needs pdflatex and pdftotext; docs/figures.md names the packages")
-
-    def run(path):
-        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", path.name]
-        done = subprocess.run(command, cwd=path.parent, capture_output=True, timeout=300, check=False)
-        log = done.stdout.decode(errors="replace")
-        assert done.returncode == 0, log[-2000:]
-        assert not [line for line in log.splitlines() if "Overfull" in line or "too large" in line]
-        return subprocess.check_output(["pdftotext", "-layout", path.with_suffix(".pdf"), "-"], text=True)
-
-    return run

@@ -25,7 +25,7 @@ def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
     assert path.stat().st_size < 500_000
 
 
-def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch):
+def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch, request):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)  # so two run side by side
     out = tmp_path / "a {b} 'c'"
     assert cliora("run", "--preset", "quick", "--out", out, "-p", "artefacts", quick_artefacts) == [{"out": str(out)}]
@@ -40,8 +40,10 @@ def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch):
     for split in ("val", "test"):
         assert expected <= set(zip(f1.system[f1.split == split], f1.variant[f1.split == split], strict=True))
     assert results.value.between(0, 100).all()
-    for pattern, count in (("*.pdf", 9), ("*.png", 9), ("*.md", 7), ("*.tex", 7)):
+    for pattern, count in (("*.pdf", 12), ("*.png", 11), ("*.md", 8), ("*.tex", 10)):
         assert len(list(out.glob(pattern))) == count
+    assert not (out / "earlier").exists()  # so every kernel gave the code the same name
+    assert "Induced trees" in request.getfixturevalue("compile_paper")(out / "paper.tex")
 
 
 def test_photographs_and_captions_go_from_pixels_to_figures_and_boxes(real_data, cliora, tmp_path):
@@ -63,7 +65,7 @@ def test_photographs_and_captions_go_from_pixels_to_figures_and_boxes(real_data,
         "ablations",
         "shuffled",
     )
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"training_curves", "case_study"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"training_curves", "case_study", "case_systems"}
     assert "has no reference trees, so there will be no F1" in (tmp_path / "notebooks" / "01_corpus.ipynb").read_text()
     (tmp_path / "mine.csv").write_text("photo;caption\n000000006818.jpg;Two buckets in a white room.\n")
     model = tmp_path / "models" / "cliora-seed0.safetensors"
