@@ -80,6 +80,7 @@ def test_combined_rows_and_intervals_agree_with_their_parts(study):
     own.train("diora", "cliora", "continued", "maf_star", "cpcfg")
     own.record_ccrr_baseline()
     own.record_gains(["cliora"], "continued")
+    own.record_gains(["cliora"], "diora_maf_star")
     members = own.record_ensemble()
     report = Report(own.settings.out_folder, own.settings.variant)
 
@@ -93,6 +94,7 @@ def test_combined_rows_and_intervals_agree_with_their_parts(study):
     table = paper_tables(report)["table1"]
     assert ("VC-PCFG", "–", "–", "–", "26.3 ± 2.1") in table.rows  # not run, so quoted only
     assert "Gain over extra steps" in paper_tables(report)["table6"].header
+    assert "Gain over DIORA + MAF*" in paper_tables(report)["table3"].header
 
 
 def test_a_pcfg_that_reads_an_encoder_parses_alike_from_its_file(real_data, study, scenes, cliora):

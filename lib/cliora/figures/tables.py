@@ -19,6 +19,7 @@ class _Layout(NamedTuple):
     metrics: tuple[str, ...]  # the first is the one that the paper gives
     groups: Groups
     last: tuple[str, Sequence[str]] = ("", ())  # the group that stands under the user's rows
+    control: str = ""  # the row that gains in the first metric are over
 
 
 _F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("Controls", ("continued", "shuffled"))
@@ -40,16 +41,20 @@ _TABLES = {
         ("grounding_accuracy", "grounding_accuracy_any_box"),
         (("", ("largest_box",)), ("", ("maf_star", "maf", "cliora"))),
         ("", ("best_region",)),
+        "maf_star",
     ),
-    "table3": _Layout("Critical concept recall", "test", ("ccrr",), (("", ("diora_maf_star", "cliora")),)),
+    "table3": _Layout(
+        "Critical concept recall", "test", ("ccrr",), (("", ("diora_maf_star", "cliora")),), control="diora_maf_star"
+    ),
     "table4": _Layout(
         "Feature-level (FLF) and score-level (SLF) fusion, without the word loss",
         "test",
         _F1,
         (("", FUSIONS),),
         _CONTROLS,
+        "continued",
     ),
-    "table6": _Layout("What the fusion sees", "val", _F1, (("", CONTEXTS),), _CONTROLS),
+    "table6": _Layout("What the fusion sees", "val", _F1, (("", CONTEXTS),), _CONTROLS, "continued"),
 }
 _STEPS = (
     (
@@ -77,7 +82,7 @@ def _table(report: Report, layout: _Layout) -> Table | None:
     ours = report.paired(ours) if ablation else ours
     if ours.name.nunique() < 1 + ablation or set(ours.name) <= {"best_region", "largest_box"}:
         return None
-    gains = {name: report.gain(name, "continued", shown) for name in ours.name.unique()} if ablation else {}
+    gains = {name: report.gain(name, layout.control, shown, metrics[0]) for name in names} if layout.control else {}
     benchmark = "MSCOCO" if "coco" in report.corpus.lower() else "Flickr30k"
     quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
     rows = {}
@@ -95,8 +100,8 @@ def _table(report: Report, layout: _Layout) -> Table | None:
     caption += "" if ablation else priors(report, ours, metrics)
     caption += " †: random word vectors." * any("random_words" in name for name in rows if name in BUILT_IN)
     if any(gains.values()):
-        header.append("Gain over extra steps")
-        caption += f" The gain is in corpus F1, with {_coverage(ours)}."
+        header.append(f"Gain over {'extra steps' if ablation else report.row(layout.control).label}")
+        caption += f" The gain is in {'corpus F1' if ablation else header[2]}, with {_coverage(ours)}."
     if any(row[-1] != ABSENT for row in rows.values()):
         header.append("Paper (quoted)")
         caption += f" Quoted from Wan et al. (2022): {header[2]} on {benchmark}, with other data and protocol."
