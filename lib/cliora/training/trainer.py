@@ -201,11 +201,6 @@ def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tup
     stepper.model.load_state_dict(under("last/"), strict=False)
     for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False):
         mean.copy_(tensors[f"mean/{name}"])
-    moments = {}
-    for index, (name, weight) in enumerate(_trainable(model).items()):
-        # The fused optimisers walk a weight and its moments in memory order, which for channels-last is not the file's.
-        own = under(f"adam/{name}/").items()
-        moments[index] = {key: torch.empty_like(weight).copy_(x) if x.dim() else x for key, x in own}
-    optimiser = stepper.optimiser.state_dict() | {"state": {key: m for key, m in moments.items() if m}}
-    stepper.optimiser.load_state_dict(optimiser)
+    moments = {index: under(f"adam/{name}/") for index, name in enumerate(_trainable(model))}
+    stepper.optimiser.load_state_dict({"state": {index: own for index, own in moments.items() if own}})
     return header["history"], under("best/")

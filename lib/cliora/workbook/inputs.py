@@ -43,8 +43,6 @@ class Inputs:
         self._shared[self._shape(settings)] = self
         self.device = pick_device(settings.device)
         check_options(self.device, settings.processes, settings.bf16, settings.cuda_graphs)
-        if self.device.type == "cuda" and settings.processes > torch.cuda.device_count():
-            raise InputError(f"processes = {settings.processes}, but there are {torch.cuda.device_count()} GPUs")
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
         if settings.text_encoder:
             source_files(settings.text_encoder)
