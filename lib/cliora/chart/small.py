@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 from cliora.chart import layout
 from cliora.chart.table import Weights
 
-LARGEST_DIM = 128  # beyond it, the weights no longer stay in a core's cache
+LARGEST_DIM = 192  # beyond it, the weights no longer stay in a core's cache
 _GROUPS = 8  # of captions, each with its own sum of the weights' gradient, so the threads' number changes nothing
 
 
