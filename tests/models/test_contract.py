@@ -114,6 +114,8 @@ def test_a_grounder_gives_a_box_for_every_span(model, full_batch):
 @pytest.mark.parametrize("model", sorted({*PARSERS, *GROUNDERS}), indirect=True)
 class TestEverySystem:
     def test_companions_and_padded_regions_change_nothing(self, model, full_batch):
+        if isinstance(model, CompoundPcfg):  # two Viterbi trees of the same rules tie exactly, and rounding chooses
+            model.config = replace(model.config, minimum_risk=True)
         batch = full_batch(3, 7)
         together = answers(model, replace(batch, mask=torch.arange(4) < torch.tensor([[4], [2], [3]])))
         for b, count in enumerate((4, 2, 3)):
