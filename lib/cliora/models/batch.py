@@ -39,10 +39,12 @@ class Batch:
         tensors = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: x.to(device) for name, x in tensors.items() if x is not None})
 
-    def rivals(self) -> Tensor:
+    def is_negative(self) -> Tensor:
         """[B, B]: True where an image may serve as a negative for a caption, which is everywhere but on its own."""
         images = torch.arange(len(self.tokens), device=self.tokens.device) if self.images is None else self.images
         return images[:, None] != images
+
+    rivals = is_negative  # its released name
 
     def regions(self) -> Tensor:
         """The `features`, for a model that cannot do without them."""

@@ -153,12 +153,12 @@ class Cliora(Model):
         spans = (cells.inside_vector + cells.outside_vector)[:, used]  # [B, c, D]
         q = losses.span_scores(cells, form)[:, used]  # [B, c]
         similarity = best_region_scores(spans, state.context, state.mask, self.chart.backend)  # [B, c, B], Eq. 6
-        return losses.span_loss(state.shard.join(similarity), state.shard.join(q), state.batch.rivals(), form)
+        return losses.span_loss(state.shard.join(similarity), state.shard.join(q), state.batch.is_negative(), form)
 
     def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
         """Eq. 11: the words' `queries` [B, n, D] must pick out their own image's `keys` [B, M, D]."""
         similarity = best_region_scores(queries, keys, state.batch.mask, self.chart.backend)  # [B, n, B]
-        return losses.word_loss(state.shard.join(similarity), state.batch.rivals(), self.config.formulation)
+        return losses.word_loss(state.shard.join(similarity), state.batch.is_negative(), self.config.formulation)
 
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
         """Not in the paper: each of the regions' `keys` [B, M, D] must pick out the detector's name for it."""

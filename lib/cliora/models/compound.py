@@ -56,11 +56,11 @@ class Grammar(nn.Module):
 
 
 @torch.no_grad()
-def lean(grammar: Grammar, strength: float) -> None:
+def add_branching_prior(grammar: Grammar, strength: float) -> None:
     """Start with the rules that hang a last item on a phrase far less likely, and those of two phrases more so.
 
     From a uniform start, short runs settle on peeling one item at a time from either end. A negative `strength`
-    is the mirror image, and leans to the left. Only the first biases change: training is free to undo it.
+    is the mirror image, for left branching. Only the first biases change, but a short run cannot undo a large one.
     """
     bias, wide = grammar.binary.bias.view(grammar.size, grammar.size), len(grammar.parents)
     (bias if strength > 0 else bias.T)[:wide, wide:] -= abs(strength)

@@ -1,6 +1,6 @@
 """The losses (Eq. 9 to 12, and those that the comparison systems share), as functions of scores.
 
-`rivals` [B, B] is True where image a may serve as a negative for caption b: everywhere but on its own image.
+`is_negative` [B, B] is True where image a may serve as a negative for caption b: everywhere but on its own image.
 """
 
 import torch
@@ -37,7 +37,7 @@ def span_scores(cells: Cells, form: Formulation) -> Tensor:
     return inside * outside / torch.where(root.abs() < 1e-8, 1e-8, root)
 
 
-def span_loss(similarity: Tensor, q: Tensor, rivals: Tensor, form: Formulation) -> Tensor:
+def span_loss(similarity: Tensor, q: Tensor, is_negative: Tensor, form: Formulation) -> Tensor:
     """Eq. 10, summed over cells and averaged over captions.
 
     Args:
@@ -46,26 +46,26 @@ def span_loss(similarity: Tensor, q: Tensor, rivals: Tensor, form: Formulation) 
     """
     if form.score_inside_hinge:
         similarity = similarity * q[..., None]
-    errors = hinge(similarity.transpose(0, 1), rivals, form.margin).T  # [B, c]
+    errors = hinge(similarity.transpose(0, 1), is_negative, form.margin).T  # [B, c]
     return (errors if form.score_inside_hinge else q * errors).sum(1).mean()
 
 
-def hinge(similarity: Tensor, rivals: Tensor, margin: float) -> Tensor:
-    """[…, B]: for `similarity` […, B, B], (1/B) Σ_a ([δ + S_ba − S_bb]₊ + [δ + S_ab − S_bb]₊) over b's rivals."""
+def hinge(similarity: Tensor, is_negative: Tensor, margin: float) -> Tensor:
+    """[…, B]: for `similarity` […, B, B], (1/B) Σ_a ([δ + S_ba − S_bb]₊ + [δ + S_ab − S_bb]₊) over b's negatives."""
     slack = margin - similarity.diagonal(dim1=-2, dim2=-1)[..., None]
-    return ((F.relu(slack + similarity) + F.relu(slack + similarity.transpose(-1, -2))) * rivals).mean(-1)
+    return ((F.relu(slack + similarity) + F.relu(slack + similarity.transpose(-1, -2))) * is_negative).mean(-1)
 
 
-def word_loss(similarity: Tensor, rivals: Tensor, form: Formulation) -> Tensor:
+def word_loss(similarity: Tensor, is_negative: Tensor, form: Formulation) -> Tensor:
     """Eq. 11, averaged over captions. `similarity` [B, n, B] is each word's best score in each image."""
     if not form.softmax_per_word:
         similarity = similarity.mean(1, keepdim=True)
-    return image_cross_entropy(similarity, rivals)
+    return image_cross_entropy(similarity, is_negative)
 
 
-def image_cross_entropy(similarity: Tensor, rivals: Tensor) -> Tensor:
+def image_cross_entropy(similarity: Tensor, is_negative: Tensor) -> Tensor:
     """How badly each row of `similarity` [B captions, n, B images] picks out its own image, on average."""
-    candidates = rivals | torch.eye(len(rivals), dtype=torch.bool, device=rivals.device)
+    candidates = is_negative | torch.eye(len(is_negative), dtype=torch.bool, device=is_negative.device)
     log_p = similarity.masked_fill(~candidates[:, None], -torch.inf).log_softmax(-1)
     return -log_p.diagonal(dim1=0, dim2=2).sum(0).mean()
 

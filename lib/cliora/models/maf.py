@@ -55,7 +55,7 @@ class MafStar(_WordMatcher):
 
     def forward(self, batch: Batch) -> Losses:
         best = best_region_scores(self.to_query(self.words(batch.tokens)), self.to_key(batch.regions()), batch.mask)
-        loss = image_cross_entropy(best.mean(1, keepdim=True), batch.rivals())
+        loss = image_cross_entropy(best.mean(1, keepdim=True), batch.is_negative())
         return Losses(loss, {"word": loss})
 
     @torch.no_grad()
@@ -90,7 +90,9 @@ class Maf(_WordMatcher):
         phrases, regions = self._encode(batch, batch.phrases)
         real = batch.phrases[..., 1:] > 0  # [B, P, 1]
         best = best_region_scores(phrases, regions, batch.mask) * real  # [B, P, B]
-        loss = image_cross_entropy(best.sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1), batch.rivals())
+        loss = image_cross_entropy(
+            best.sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1), batch.is_negative()
+        )
         return Losses(loss, {"phrase": loss})
 
     @torch.no_grad()

@@ -56,7 +56,7 @@ class CompoundPcfg(Model):
             self.spans = compound.SpanEncoder(c.vocabulary_size, c.lstm_dim, c.nonterminals, c.joint_dim)
             self.image = nn.Linear(c.feature_dim, c.joint_dim)
         compound.xavier(self)
-        compound.lean(self.grammar, c.head_initial)
+        compound.add_branching_prior(self.grammar, c.head_initial)
 
     @classmethod
     def unused(cls, *, regions: bool) -> tuple[str, ...]:
@@ -95,7 +95,7 @@ class CompoundPcfg(Model):
         marginals = marginals[:, :count]  # [B, K, N]
         spans = self.spans(self.known(batch.tokens), marginals)
         images = F.normalize(self.image(batch.mean_features()), dim=-1)
-        errors = hinge(torch.einsum("aj,bkj->kab", images, spans), batch.rivals(), config.margin)  # [K, B]
+        errors = hinge(torch.einsum("aj,bkj->kab", images, spans), batch.is_negative(), config.margin)  # [K, B]
         parts = {
             "likelihood": -likelihood.mean(),
             "divergence": divergence.clamp_max(_LARGEST_KL).mean(),

@@ -65,15 +65,15 @@ class Vgnsl(Model):
 
         The first is a surrogate whose value means nothing, so out of training only the second counts.
         """
-        margin, rivals = self.config.margin, batch.rivals()
+        margin, is_negative = self.config.margin, batch.is_negative()
         _, log_p, vectors = map(torch.stack, zip(*self.merges(batch.tokens, sample=self.training), strict=True))
         images = F.normalize(self.image(batch.mean_features()), dim=-1)
         similarity = images @ vectors.transpose(-1, -2)  # [merges, 3, B images, B captions]
-        errors = hinge(similarity, rivals, margin)  # [merges, 3, B]
+        errors = hinge(similarity, is_negative, margin)  # [merges, 3, B]
         matching = errors.sum((0, 1)).mean()
         if not self.training:
             return Losses(matching, {"matching": matching})
-        concreteness = hinge(-similarity[:, 0].detach(), rivals, -margin)  # by how much the own pair wins
+        concreteness = hinge(-similarity[:, 0].detach(), is_negative, -margin)  # by how much the own pair wins
         reward = concreteness / (1 + self.config.head_initial * errors[:, 2].detach())
         policy = -(reward * log_p).sum(0).mean()
         return Losses(matching + policy, {"matching": matching, "policy": policy})

@@ -93,7 +93,7 @@ class VlGrammar(Model):
         if config.vision == "grammar":
             self.vision = compound.Grammar(config.nonterminals, config.clusters, words.symbol_dim, words.latent_dim)
             compound.xavier(self.vision)
-            compound.lean(self.vision, -config.left_recursive)
+            compound.add_branching_prior(self.vision, -config.left_recursive)
             self.glance, self.place = nn.Conv2d(1, 16, 3), nn.Linear(4, 16)
             self.moments = nn.Linear(16, 2 * words.latent_dim)
             self.clusters = nn.Linear(8 * config.width, config.clusters)  # s
