@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cliora.chart.pcfg import FactoredRules, Rules
-from cliora.models.shortcuts import lstm_states, picked_log_softmax
+from cliora.models.emission import picked_log_softmax
 
 
 class SymbolNetwork(nn.Module):
@@ -85,7 +85,7 @@ class WordPosterior(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor | None) -> Tensor:
         words = self.words(tokens)
         if lengths is None:
-            return self.moments(lstm_states(self.lstm, words).amax(1))
+            return self.moments(self.lstm(words)[0].amax(1))
         packed = pack_padded_sequence(words, lengths.cpu(), batch_first=True, enforce_sorted=False)
         states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
         return self.moments(states.amax(1))
