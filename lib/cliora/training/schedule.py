@@ -15,7 +15,7 @@ class Schedule:
     max_length: int = 40  # longer captions are left out of the losses, though never out of the scores
     negatives: int = 100
     seed: int = 0
-    bf16: bool = False  # CUDA only
+    bf16: bool = False  # on CUDA, or a CPU that has it
     optimiser: Literal["adam", "sgd"] = "adam"
     momentum: float = 0.9  # Adam's β₁
     weight_decay: float = 0.0
