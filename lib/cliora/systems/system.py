@@ -83,7 +83,9 @@ class System:
         object.__setattr__(self, "fields", {key: self._checked(key, value) for key, value in self.fields.items()})
 
     def __repr__(self) -> str:
-        changes = "".join(f", {key}={value!r}" for key, value in self.fields.items())
+        inputs = {"start": self.start and self.start.name, "reads": self.reads, "shuffled": self.shuffled}
+        shown = {key: value for key, value in inputs.items() if value} | dict(self.fields)
+        changes = "".join(f", {key}={value!r}" for key, value in shown.items())
         return f"System({self.name!r}, model={self.model.__name__}{changes})"
 
     def vary(self, variant: str, **changes: Any) -> Self:
