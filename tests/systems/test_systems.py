@@ -66,6 +66,12 @@ def test_a_wrong_file_is_named_with_its_line(code, message, tmp_path):
         Settings(systems=tmp_path / "mine.py").own_systems()
 
 
+def test_predictions_cannot_take_a_systems_name(tmp_path):
+    (tmp_path / "mine.py").write_text("from cliora.systems import SYSTEMS\na = SYSTEMS['cliora'].vary('x', gamma=0)")
+    with pytest.raises(InputError, match="'x' is taken by one of your systems"):
+        Settings(systems=tmp_path / "mine.py", predictions="x=theirs.jsonl").own_systems()
+
+
 def test_a_file_is_read_again_when_it_changes_however_it_was_saved(tmp_path):
     for gamma in (0.1, 0.2):
         text = (

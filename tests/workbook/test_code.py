@@ -3,6 +3,7 @@
 import pytest
 
 from cliora.workbook.code import code_fingerprint
+from cliora.workbook.region_inputs import extractor_key
 
 SOURCE = '''
 import functools, torch
@@ -57,6 +58,11 @@ def test_whatever_the_code_reaches_counts_and_nothing_else(old, new, changes):
     assert old in SOURCE
     first, second = (code_fingerprint(defined(source)["Mine"]) for source in (SOURCE, SOURCE.replace(old, new)))
     assert (first != second) == changes
+
+
+def test_an_extractor_that_is_a_plain_function_is_named_by_its_code():
+    sources = (f"def f(images, count): return {value}\nf.name = 'mine'" for value in (1, 2))
+    assert len({extractor_key(defined(source)["f"]) for source in sources}) == 2
 
 
 def test_a_log_that_the_code_keeps_does_not_count():

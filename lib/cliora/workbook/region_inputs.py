@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import cached_property
+from inspect import isfunction
 from pathlib import Path
 
 from cliora.corpus import Corpus, Picture
@@ -69,4 +70,5 @@ def extractor_key(extractor: Extractor) -> str:
     """Names an extractor's features: its name, its code, and any numbers and words among its public attributes."""
     plain = str | int | float | tuple
     options = {key: x for key, x in vars(extractor).items() if key[0] != "_" and isinstance(x, plain)}
-    return code_fingerprint(type(extractor), regions_of, Picture, extractor.name, tuple(sorted(options.items())))
+    code = extractor if isfunction(extractor) else type(extractor)
+    return code_fingerprint(code, regions_of, Picture, extractor.name, tuple(sorted(options.items())))

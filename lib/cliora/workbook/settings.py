@@ -107,6 +107,8 @@ class Settings(Parameters):
                 raise InputError(f'{file}: defines no system. Keep one in a variable: mine = SYSTEMS["cliora"].vary(…)')
             found += own
         check_distinct(found)
+        for name in self.prediction_files().keys() & {name for own in found for name in (own.name, own.system)}:
+            raise InputError(f"parameter predictions: the name {name!r} is taken by one of your systems")
         return found
 
     def variant(self, name: str | System) -> str:
