@@ -45,7 +45,7 @@ def fixtures():
 
 @pytest.fixture(scope="session")
 def quick_artefacts(tmp_path_factory):
-    """Shared by the tests that train on the built-in corpus under `quick`, in every process of the session."""
+    """Shared by the tests that train on the built-in corpus under `quick`, in every process of a run."""
     own = tmp_path_factory.getbasetemp()
     return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "artefacts"
 
