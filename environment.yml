@@ -17,7 +17,6 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11.0
-  - pillow-heif>=1.0
   - pydantic>=2.8
   - pygments>=2.17
   - python-calamine>=0.3
@@ -29,4 +28,4 @@ dependencies:
   - transformers>=5.0
   - pip
   - pip:
-      - -e .
+      - -e .  # which also brings pillow-heif

@@ -59,7 +59,8 @@ def test_environment_yml_is_in_step_with_pyproject():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     *conda, _ = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     names = {re.sub(r"^pytorch", "torch", entry).replace("-base", "") for entry in conda[1:]} - {"pip"}
-    assert names == {*project["dependencies"], *project["optional-dependencies"]["frcnn"]}
+    wanted = {*project["dependencies"], *project["optional-dependencies"]["frcnn"]}
+    assert names == {entry for entry in wanted if not entry.startswith("pillow-heif")}  # pip brings that one
 
 
 def test_every_parameter_is_documented_as_it_is_declared():
