@@ -13,6 +13,7 @@ from cliora.corpus.vectors import read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
+from cliora.models.base import is_ours
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor
 from cliora.storage import require
 
@@ -71,7 +72,7 @@ def reads_regions(checkpoint: Checkpoint) -> bool:
     """Whether the model gives boxes. Of a user's own class, all that is known is whether it was trained on regions."""
     if isinstance(checkpoint.model, Cliora):
         return checkpoint.model.config.grounds
-    return checkpoint.extractor is not None and not type(checkpoint.model).__module__.startswith("cliora.")
+    return checkpoint.extractor is not None and not is_ours(type(checkpoint.model))
 
 
 def extractor_named(

@@ -85,10 +85,14 @@ def defined_models(base: type[Model] = Model) -> Iterator[type[Model]]:
         yield from defined_models(model)
 
 
+def is_ours(model: type[Model]) -> bool:
+    """Whether the class is the package's, and not a user's."""
+    return model.__module__.startswith("cliora.")
+
+
 def defining_file(model: type[Model]) -> str | None:
     """The file of a user's own class. None for ours, and for a class of a notebook's cell."""
-    ours = model.__module__.startswith("cliora.")
-    return None if ours else getattr(sys.modules.get(model.__module__), "__file__", None)
+    return None if is_ours(model) else getattr(sys.modules.get(model.__module__), "__file__", None)
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cliora.errors import InputError
-from cliora.models.base import Model, defined_models, defining_file, read_config
+from cliora.models.base import Model, defined_models, defining_file, is_ours, read_config
 from cliora.storage import atomic, check_format, require
 
 _KIND, _VERSION = "cliora-model", 1
@@ -57,7 +57,7 @@ def read_tensors(path: Path, kind: str, newest: int) -> tuple[dict[str, Tensor],
 
 def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
     model = type(checkpoint.model)
-    if any(own is not model and own.kind == model.kind and _is_ours(own) for own in defined_models()):
+    if any(own is not model and own.kind == model.kind and is_ours(own) for own in defined_models()):
         raise InputError(f"{model.__name__} calls its kind {model.kind!r}, so it would load as a built-in model")
     header = {
         "format": _KIND,
@@ -90,10 +90,6 @@ def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, con
     return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])
 
 
-def _is_ours(model: type[Model]) -> bool:
-    return model.__module__.startswith("cliora.")
-
-
 def _class_of(path: str | Path, kind: str, file: str | None) -> type[Model]:
     """Of several classes of one name: ours, else that of the file that it was saved from, else the latest."""
     found = [model for model in defined_models() if model.kind == kind]
@@ -103,4 +99,4 @@ def _class_of(path: str | Path, kind: str, file: str | None) -> type[Model]:
             f"{path}: holds a model of the class {kind}, which is not defined here. Pass {where}: "
             "--systems FILE for a command, or cliora.systems.load_systems(FILE) in Python."
         )
-    return max(reversed(found), key=lambda model: (_is_ours(model), defining_file(model) == file))
+    return max(reversed(found), key=lambda model: (is_ours(model), defining_file(model) == file))

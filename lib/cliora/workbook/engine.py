@@ -12,6 +12,7 @@ from cliora.errors import InputError, unknown_name
 from cliora.evaluation.recording import Current, Key, as_rows, model_copy, record
 from cliora.evaluation.results import TABLES, read_results
 from cliora.models import Cliora, save_checkpoint
+from cliora.models.base import is_ours
 from cliora.progress import log
 from cliora.storage import fingerprint, write_text
 from cliora.systems import SYSTEMS, System
@@ -171,7 +172,7 @@ def control_of(system: System | None, images: bool) -> str:
 
 
 def _code_name(system: System) -> str:
-    ours = system.model.__module__.startswith("cliora.") and not system.extractor
+    ours = is_ours(system.model) and not system.extractor
     return f"the code of {system.model.__name__ if ours else system.name}"
 
 
