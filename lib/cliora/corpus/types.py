@@ -54,6 +54,14 @@ class Caption:
         types = tuple(compress(self.phrase_types, left))
         return replace(self, tokens=tuple(compress(self.tokens, keep)), tree=tree, phrases=phrases, phrase_types=types)
 
+    def mirrored(self) -> Self:
+        """The same caption read backwards, its spans moved to match."""
+        n = len(self.tokens)
+        nodes = (constituent(n - j, n - i, label) for (i, j), label in self.tree or ())
+        tree = self.tree and tuple(sorted(nodes, key=lambda node: (node.span[0], -node.span[1])))
+        phrases = tuple(Phrase((n - j, n - i), boxes) for (i, j), boxes in reversed(self.phrases))
+        return replace(self, tokens=self.tokens[::-1], tree=tree, phrases=phrases, phrase_types=self.phrase_types[::-1])
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -81,6 +89,10 @@ class Corpus:
             "skipped": [*self.skipped, *self._captions_of(unusable)],
             "warnings": list(self.warnings),
         }
+
+    def mirrored(self) -> Self:
+        """The corpus with every caption read backwards. Its pictures and boxes stay as they are."""
+        return replace(self, splits={name: [c.mirrored() for c in split] for name, split in self.splits.items()})
 
     def without_missing_pictures(self) -> Self:
         """The corpus less the captions whose image is absent, empty, truncated or too large, which join `skipped`."""

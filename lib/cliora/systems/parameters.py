@@ -57,6 +57,7 @@ class _Declared(BaseModel):
     preset: Literal["quick", "laptop", "paper"] = declare("laptop", "size and schedule")
 
     keep_punctuation: bool = declare(False, "train and score with punctuation", shapes="trees")
+    mirror: bool = declare(False, "read every caption backwards: the test of a branching bias", shapes="trees")
     vocabulary_size: Annotated[Count, Field(gt=2)] = declare(
         10_000, "with `<unk>`. Words seen once are left out even if there is room", shapes="text"
     )

@@ -64,7 +64,8 @@ class Inputs:
         self.has_images = has_files or bool(corpus.pictures and self._features)
         # A benchmark's splits must stay whole, so there a missing file is an error when regions are made.
         self._drops_missing = has_files and not self._features and corpus.layout not in (ENTITIES, SPLIT_FILES)
-        self.corpus = self.corpus_with(settings.keep_punctuation)
+        self._forwards = self._usable(settings.keep_punctuation)
+        self.corpus = self._forwards.mirrored() if settings.mirror else self._forwards
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
                 raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
@@ -76,8 +77,8 @@ class Inputs:
 
     def corpus_with(self, keep_punctuation: bool) -> Corpus:
         """The corpus under either protocol."""
-        corpus = self._read(keep_punctuation)
-        return corpus.without_missing_pictures() if self._drops_missing else corpus
+        corpus = self._usable(keep_punctuation)
+        return corpus.mirrored() if self.settings.mirror else corpus
 
     def notices(self) -> list[str]:
         """What a user should know of this corpus before waiting for its results."""
@@ -122,8 +123,9 @@ class Inputs:
         return torch.tensor(open_array(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
 
     def sentences(self, captions: list[Caption]) -> np.ndarray:
-        """[N, E], from `text_encoder`."""
-        words, encoder = [caption.tokens for caption in captions], self.settings.text_encoder or ""
+        """[N, E], from `text_encoder`. It was pretrained on text that runs forwards, so `mirror` is undone for it."""
+        words = [caption.tokens[:: -1 if self.settings.mirror else 1] for caption in captions]
+        encoder = self.settings.text_encoder or ""
         path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self.encoder_key)}.npy"
         return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
 
@@ -221,8 +223,8 @@ class Inputs:
 
     @cached_property
     def corpus_key(self) -> str:
-        """Names the whole corpus, references included, whether or not punctuation is kept."""
-        captions = (caption for split in self.corpus.splits.values() for caption in split)
+        """Names the whole corpus, references included, whether or not it is mirrored or keeps its punctuation."""
+        captions = (caption for split in self._forwards.splits.values() for caption in split)
         plain = map(Caption.without_punctuation, captions) if self.settings.keep_punctuation else captions
         return fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
 
@@ -244,6 +246,10 @@ class Inputs:
                 self._source, keep_punctuation=keep_punctuation, encoding=self.settings.encoding
             )
         return self._shared[key]
+
+    def _usable(self, keep_punctuation: bool) -> Corpus:
+        corpus = self._read(keep_punctuation)
+        return corpus.without_missing_pictures() if self._drops_missing else corpus
 
     def _sees(self, split: str) -> bool:
         """Whether a split has images. The papers' MSCOCO folders have no features for their test split."""
