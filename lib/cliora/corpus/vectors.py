@@ -16,7 +16,16 @@ from cliora.progress import Progress, log
 from cliora.storage import require
 
 DEFAULT_MODEL = TEXT_MODEL
+MULTILINGUAL_MODEL = (
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+)
 _FILES = (".txt", ".vec", ".npz", ".pkl", ".bin", ".zip", *COMPRESSED, *TABLES)
+
+
+def covering_model(words: Iterable[str]) -> str:
+    """The default model, which knows only English, unless most of these running words have no Latin letter."""
+    latin = [any(map(str.isascii, word)) for word in words if any(map(str.isalpha, word))]
+    return MULTILINGUAL_MODEL if 2 * sum(latin) < len(latin) else DEFAULT_MODEL
 
 
 def source_files(source: str | Path) -> list[Path]:

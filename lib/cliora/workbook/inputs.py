@@ -12,7 +12,7 @@ from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors
 from cliora.corpus.load import ENTITIES, SPLIT_FILES
 from cliora.corpus.papers import open_array
 from cliora.corpus.text import normalise
-from cliora.corpus.vectors import context_vectors, sentence_vectors, source_files
+from cliora.corpus.vectors import DEFAULT_MODEL, context_vectors, covering_model, sentence_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore
@@ -109,7 +109,7 @@ class Inputs:
     @cached_property
     def word_vectors(self) -> torch.Tensor | None:
         """[V, E]; None if they are random, and so drawn with each model."""
-        source, words = self.settings.word_vectors, self.vocabulary.words
+        source, words = self.word_source, self.vocabulary.words
         if source == "random":
             return None
 
@@ -125,7 +125,7 @@ class Inputs:
     def sentences(self, captions: list[Caption]) -> np.ndarray:
         """[N, E], from `text_encoder`. It was pretrained on text that runs forwards, so `mirror` is undone for it."""
         words = [caption.tokens[:: -1 if self.settings.mirror else 1] for caption in captions]
-        encoder = self.settings.text_encoder or ""
+        encoder = self.text_encoder or ""
         path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self.encoder_key)}.npy"
         return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
 
@@ -200,11 +200,15 @@ class Inputs:
     def word_source(self) -> str:
         """`word_vectors`, so that it can be found from any folder."""
         source = self.settings.word_vectors
-        return str(Path(source).expanduser().resolve()) if self._vector_files else source
+        return str(Path(source).expanduser().resolve()) if self._vector_files else self._covering(source)
+
+    @property
+    def text_encoder(self) -> str | None:
+        return self.settings.text_encoder and self._covering(self.settings.text_encoder)
 
     @property
     def encoder_key(self) -> str:
-        name = self.settings.text_encoder
+        name = self.text_encoder
         if name is None:
             raise InputError("the PCFG that reads a pretrained encoder needs the parameter text_encoder")
         return fingerprint([*map(file_fingerprint, source_files(name))] or name, code_fingerprint(sentence_vectors))
@@ -230,7 +234,7 @@ class Inputs:
 
     @cached_property
     def _vectors_key(self) -> str:
-        return fingerprint([file_fingerprint(file) for file in self._vector_files] or self.settings.word_vectors)
+        return fingerprint([file_fingerprint(file) for file in self._vector_files] or self.word_source)
 
     @property
     def _vectors_name(self) -> str:
@@ -246,6 +250,16 @@ class Inputs:
                 self._source, keep_punctuation=keep_punctuation, encoding=self.settings.encoding
             )
         return self._shared[key]
+
+    def _covering(self, model: str) -> str:
+        """`model`, unless it is the default and that does not cover the training captions."""
+        if model != DEFAULT_MODEL:
+            return model
+        if "text model" not in self._shared:
+            self._shared["text model"] = covering_model(w for c in self._forwards.splits["train"] for w in c.tokens)
+            if (chosen := self._shared["text model"]) != model:
+                log.info("%s is not in Latin letters, so %s stands in for %s", self.corpus.name, chosen, model)
+        return self._shared["text model"]
 
     def _usable(self, keep_punctuation: bool) -> Corpus:
         corpus = self._read(keep_punctuation)
