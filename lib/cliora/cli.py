@@ -22,7 +22,11 @@ from cliora.progress import show_progress
 def _run(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import run_notebooks
 
-    flags = [(name, value) for name in ("data", "preset", "out") if (value := getattr(args, name)) is not None]
+    flags = [
+        (name, value)
+        for name in ("data", "image_folder", "preset", "out")
+        if (value := getattr(args, name)) is not None
+    ]
     parameters: dict[str, str] = {}
     for name, value in (*flags, *args.parameter):
         if parameters.setdefault(name, value) != value:
@@ -46,7 +50,7 @@ def _without_collector() -> Iterator[None]:
 def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.corpus import load_corpus
 
-    summary = load_corpus(args.path, encoding=args.encoding).summary()
+    summary = load_corpus(args.path, encoding=args.encoding, image_folder=args.image_folder).summary()
     if skipped := summary["skipped"]:
         print(f"skipped {len(skipped)}; the first is {skipped[0]}", file=sys.stderr)
     return summary
@@ -104,6 +108,10 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = command("inspect", _inspect, "recognise a corpus or a caption file, and count what it holds")
     inspect.add_argument("path", type=Path, metavar="PATH")
+    for reader in (run, inspect):
+        reader.add_argument(
+            "--images", dest="image_folder", metavar="DIR", help="the photographs or features, if they lie elsewhere"
+        )
 
     score = command("score", _score, "score predicted trees and boxes, or trivial trees, against references")
     score.add_argument("references", type=Path, metavar="TREES|CORPUS", help="bracketed trees, or a corpus")

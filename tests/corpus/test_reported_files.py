@@ -83,9 +83,8 @@ def test_escapes_give_the_clean_files_captions(name, inputs):
     assert found == clean and {"'s", "dog(s)"} & set(found[0].tokens)
 
 
-def test_text_without_spaces_is_warned_of(inputs, caplog):
-    texts(inputs / "unsegmented.csv")
-    assert "line 2: the text has no spaces" in caplog.text
+def test_text_without_spaces_is_cut_into_words(inputs):
+    assert all(len(item.caption.tokens) > 3 for item in read_in_order(inputs / "unsegmented.csv"))
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,12 @@
 import math
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 from cliora.corpus.decoding import read_lines
-from cliora.corpus.pictures import Picture
+from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.text import normalise
 from cliora.corpus.types import SPLITS, Caption, Phrase
 from cliora.errors import InputError
@@ -44,6 +45,15 @@ def read_entities(folder: Path, encoding: str | None = None) -> tuple[dict[str, 
     if not splits:
         raise InputError(f"{folder}: has Sentences/, but none of train.txt, val.txt and test.txt")
     return splits, pictures
+
+
+def in_annotated_frames(pictures: dict[str, Picture], folder: Path) -> dict[str, Picture]:
+    """`pictures`, each in the frame of its annotation in `folder`, where the boxes of its features lie too."""
+    annotations = {image_key(file.stem): file for file in folder.glob("Annotations/*.xml")}
+    files = {image: annotations.get(image_key(image)) for image in pictures}
+    return pictures | {
+        image: replace(pictures[image], size=_read_boxes(file)[0]) for image, file in files.items() if file
+    }
 
 
 def _caption(line: str, image: str, boxes: dict[str, list[Box]], place: str) -> Caption:

@@ -8,6 +8,7 @@ from pathlib import Path
 from cliora.corpus.decoding import TextFile, inner_suffix
 from cliora.corpus.json_captions import read_json_captions
 from cliora.corpus.records import Record, find_fields, make_record
+from cliora.corpus.segmenting import CJK
 from cliora.corpus.tables import IMAGE_SUFFIX, SPREADSHEETS, read_spreadsheet, read_table
 from cliora.corpus.text import UNSPACED
 from cliora.corpus.trees import REMARKS, stream_trees
@@ -38,8 +39,8 @@ def stream_caption_file(path: Path, encoding: str | None) -> tuple[str, Iterator
         kind, records = _recognise(TextFile(path, encoding))
     if not (sample := list(islice(records, _SAMPLE))):
         raise InputError(f"{path}: holds no captions")
-    runs = [c for c, _ in sample if any(len(UNSPACED.findall(token)) > 6 for token in c.tokens)]
-    if 2 * len(runs) > len(sample):
+    runs = [c for c, _ in sample if any(len(UNSPACED.findall(CJK.sub("", token))) > 6 for token in c.tokens)]
+    if 2 * len(runs) > len(sample):  # Thai, for one, has no segmenter here
         log.warning("%s: the text has no spaces, so whole clauses count as words; segment it first", runs[0].place)
     return kind, chain(sample, records)
 

@@ -7,7 +7,7 @@ from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from cliora.corpus.pictures import Picture
+from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.text import is_punctuation
 from cliora.structure import Box, Span
 
@@ -74,6 +74,7 @@ class Corpus:
     layout: str = ""  # the kind of files that it was read from
     skipped: tuple[str, ...] = ()  # what the files hold that is not here, each with its place and the reason
     warnings: tuple[str, ...] = ()  # what was read, but may not be what the user meant
+    language: str | None = None  # ``japanese`` or ``chinese``: how to cut a new caption that has no spaces
 
     def summary(self) -> dict[str, Any]:
         """Counts of images, captions, boxed phrases and trees, in all and under ``splits``, and what is amiss."""
@@ -85,6 +86,7 @@ class Corpus:
         return _count(everything) | {
             "splits": {name: _count(split) for name, split in self.splits.items()},
             "layout": self.layout,
+            **({"language": self.language} if self.language else {}),
             "image_files": len(self.pictures) - len(absent),
             "skipped": [*self.skipped, *self._captions_of(unusable)],
             "warnings": list(self.warnings),
@@ -93,6 +95,16 @@ class Corpus:
     def mirrored(self) -> Self:
         """The corpus with every caption read backwards. Its pictures and boxes stay as they are."""
         return replace(self, splits={name: [c.mirrored() for c in split] for name, split in self.splits.items()})
+
+    def unseen(self, captions: Iterable[Caption]) -> list[Caption]:
+        """The bare words of those `captions` that are not here already, and that describe no held-out image."""
+        texts = {caption.without_punctuation().tokens for split in self.splits.values() for caption in split}
+        held_out = {image_key(c.image) for name in SPLITS[1:] for c in self.splits.get(name, ()) if c.image}
+        return [
+            Caption(caption.tokens, place=caption.place)
+            for caption in captions
+            if caption.without_punctuation().tokens not in texts and image_key(caption.image or "") not in held_out
+        ]
 
     def without_missing_pictures(self) -> Self:
         """The corpus less the captions whose image is absent, empty, truncated or too large, which join `skipped`."""

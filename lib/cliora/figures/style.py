@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -10,11 +11,13 @@ from pathlib import Path
 import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
 from matplotlib.layout_engine import PlaceHolderLayoutEngine
 from matplotlib.textpath import text_to_path
 
+from cliora.corpus.segmenting import CJK
 from cliora.errors import InputError, unknown_name
+from cliora.progress import log
 from cliora.storage import atomic, note_drawn, write_text
 
 PALETTE = sns.color_palette("colorblind").as_hex()
@@ -22,7 +25,11 @@ GREY, INK, WRONG = "#9a9a9a", "#262626", "#c0262d"
 SMALLEST, SMALL, NORMAL = 7, 8, 9  # sizes of type, in points
 TIMES = "STIXGeneral"  # has the shapes and widths of Times, the venues' font, and comes with matplotlib
 PLACED = PlaceHolderLayoutEngine(adjust_compatible=True, colorbar_gridspec=False)  # for axes that are placed by hand
-_CJK = ("Noto Serif CJK JP", "Noto Sans CJK JP", "Hiragino Sans GB", "Microsoft YaHei", "WenQuanYi Zen Hei")
+# TrueType first: matplotlib declares every font of a PDF as that, and strict viewers notice when it is not.
+_CJK = (
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Microsoft YaHei", "Arial Unicode MS"),
+    *("Noto Serif CJK JP", "Noto Sans CJK JP", "Hiragino Sans GB"),
+)
 
 
 @dataclass(frozen=True)
@@ -107,11 +114,26 @@ def fonts() -> list[str]:
 
 @cache
 def _fallbacks() -> tuple[str, ...]:
+    listed = {font.fname for font in fontManager.ttflist}  # made once, so it lacks what was installed since
+    for file in sorted(set(findSystemFonts()) - listed):
+        if re.search(r"wqy-|NotoS(erif|ans)CJK.*-Regular", file):
+            fontManager.addfont(file)
     return "DejaVu Sans", *(name for name in _CJK if name in fontManager.get_font_names())
+
+
+@cache
+def _warn_of_missing_font() -> None:
+    warnings.filterwarnings("ignore", r"Glyph \d+ .*(CJK|HIRAGANA|KATAKANA|IDEOGRAPHIC)")  # matplotlib's, for each
+    log.warning(
+        "no installed font has Japanese or Chinese, so figures show boxes for it. Install WenQuanYi Micro Hei "
+        "(Debian's fonts-wqy-microhei) or Noto CJK, restart Python, and draw them again"
+    )
 
 
 def text_width(text: str, size: float, family: str | None = None) -> float:
     """The points that one line takes, by default in the current font."""
+    if CJK.search(text) and not set(_CJK) & set(_fallbacks()):
+        _warn_of_missing_font()
     return size * _em_width(text, (family, *_fallbacks()) if family else tuple(fonts()))
 
 

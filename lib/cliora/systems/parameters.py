@@ -53,6 +53,9 @@ class _Declared(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     data: Text | None = declare(None, "a corpus folder or a caption file", shown="the built-in scenes")
+    image_folder: Text | None = declare(
+        None, "the folder with the photographs or features that a caption file names", shown="that of `data`"
+    )
     encoding: Text | None = declare(None, "of the caption files, such as `gbk` or `cp1251`", shown="see data.md")
     preset: Literal["quick", "laptop", "paper"] = declare("laptop", "size and schedule")
 
@@ -62,6 +65,9 @@ class _Declared(BaseModel):
         10_000, "with `<unk>`. Words seen once are left out even if there is room", shapes="text"
     )
     train_captions: Count | None = declare(None, "use the first so many", shapes="text", shown="preset")
+    extra_captions: Text | None = declare(
+        None, "another corpus, whose training captions text-only systems read too", shapes="text", shown="none"
+    )
     train_images: Batch | None = declare(
         None, "use the first so many. Text-only systems still read every caption", shapes="image_captions", shown="all"
     )

@@ -46,6 +46,8 @@ class Inputs:
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
         if settings.text_encoder:
             source_files(settings.text_encoder)
+        if settings.extra_captions and not Path(settings.extra_captions).expanduser().exists():
+            raise InputError(f"parameter extra_captions: {settings.extra_captions}: no such file or folder")
         self._extractor: Extractor = BlobExtractor()
         if settings.regions == "faster_rcnn":
             self._extractor = FasterRcnnExtractor(settings.detector_weights, str(self.device))
@@ -59,6 +61,8 @@ class Inputs:
         if settings.detector_weights and (self._features or isinstance(self._extractor, BlobExtractor)):
             raise InputError("parameter detector_weights: no detector would run; set regions to extract or faster_rcnn")
         has_files = any(picture.path.is_file() for picture in corpus.pictures.values())
+        if settings.image_folder and not (has_files or self._regions.features):
+            raise InputError(f"{settings.image_folder}: has neither the images of {corpus.name} nor features")
         if settings.regions != "auto" and not has_files:
             raise InputError(f"{self._source}: has no image files to extract regions from")
         self.has_images = has_files or bool(corpus.pictures and self._features)
@@ -69,6 +73,8 @@ class Inputs:
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
                 raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
+        if all(len(caption.tokens) < 2 for caption in self.corpus.splits["train"]):
+            raise InputError(f"{self._source}: no training caption has two words; put spaces between the words")
         self.held_out = [split for split in ("val", "test") if self.corpus.splits.get(split)]
 
     def under(self, settings: Settings) -> "Inputs":
@@ -95,10 +101,14 @@ class Inputs:
         return notices
 
     def captions(self, split: str, *, with_images: bool = False) -> list[Caption]:
-        """A split's captions. For training, the first `train_captions`, and `with_images` those of `train_images`."""
+        """A split's captions.
+
+        For training, the first `train_captions` of its own and then `extra_captions`; `with_images`, only its own,
+        of the first `train_images`.
+        """
         if split != "train":
             return self.corpus.splits[split]
-        captions = self.corpus.splits[split][: self.settings.train_captions]
+        captions = (self.corpus.splits[split] + ([] if with_images else self._extra))[: self.settings.train_captions]
         images = set(list(dict.fromkeys(caption.image for caption in captions))[: self.settings.train_images])
         return [caption for caption in captions if not with_images or caption.image in images]
 
@@ -179,7 +189,8 @@ class Inputs:
         vectors = [f"the word vectors {self._vectors_name}"] * (
             "vectors" in run.system.inputs and bool(self._vector_files)
         )
-        return vectors + (self.region_sources(run.system.extractor) if run.system.uses_regions else [])
+        extra = [self._extra_name] * bool(self.settings.extra_captions)
+        return vectors + extra + (self.region_sources(run.system.extractor) if run.system.uses_regions else [])
 
     def region_sources(self, extractor: Extractor | None = None) -> list[str]:
         if self._features and not extractor:
@@ -190,6 +201,8 @@ class Inputs:
         """Today's fingerprint of one of `source_names`, if it is known."""
         if name == f"the word vectors {self._vectors_name}":
             return self._vectors_key
+        if self.settings.extra_captions and name == self._extra_name:
+            return self._extra_key
         if name == "the photographs":
             return fingerprint(self._regions.contents)
         if name == "the features":
@@ -205,6 +218,11 @@ class Inputs:
     @property
     def text_encoder(self) -> str | None:
         return self.settings.text_encoder and self._covering(self.settings.text_encoder)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What a checkpoint records, so that new captions are read as its training captions were."""
+        return {"language": self.corpus.language, "mirror": self.settings.mirror}
 
     @property
     def encoder_key(self) -> str:
@@ -233,6 +251,24 @@ class Inputs:
         return fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
 
     @cached_property
+    def _extra(self) -> list[Caption]:
+        if (path := self.settings.extra_captions) is None:
+            return []
+        other = load_corpus(path, keep_punctuation=self.settings.keep_punctuation, encoding=self.settings.encoding)
+        new = self._forwards.unseen(other.splits.get("train", ()))
+        log.info("%s adds %d training captions", other.name, len(new))
+        return [caption.mirrored() for caption in new] if self.settings.mirror else new
+
+    @cached_property
+    def _extra_key(self) -> str:
+        """Like `corpus_key`, the same under `mirror` and `keep_punctuation`."""
+        return fingerprint([c.without_punctuation().tokens[:: -1 if self.settings.mirror else 1] for c in self._extra])
+
+    @property
+    def _extra_name(self) -> str:
+        return f"the captions {part_for('extra_captions', self.settings.extra_captions or '').partition('=')[2]}"
+
+    @cached_property
     def _vectors_key(self) -> str:
         return fingerprint([file_fingerprint(file) for file in self._vector_files] or self.word_source)
 
@@ -246,9 +282,8 @@ class Inputs:
 
     def _read(self, keep_punctuation: bool) -> Corpus:
         if (key := ("corpus", keep_punctuation)) not in self._shared:
-            self._shared[key] = load_corpus(
-                self._source, keep_punctuation=keep_punctuation, encoding=self.settings.encoding
-            )
+            where = {"encoding": self.settings.encoding, "image_folder": self.settings.image_folder}
+            self._shared[key] = load_corpus(self._source, keep_punctuation=keep_punctuation, **where)
         return self._shared[key]
 
     def _covering(self, model: str) -> str:
