@@ -1,16 +1,23 @@
 """Loading pretrained models from the Hugging Face hub, or from a folder."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from cliora.errors import InputError
+from cliora.storage import fingerprint
 
 DETECTOR, TEXT_MODEL = "google/owlvit-base-patch32", "sentence-transformers/all-MiniLM-L6-v2"
+PATCH_ENCODER = "facebook/dinov2-small"
 # Stored models depend on these weights, so a later upload under the same name must not replace them.
 REVISIONS = {
     DETECTOR: "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    PATCH_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     TEXT_MODEL: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
+WEIGHTS_OPTION = "--detector-weights, or the parameter detector_weights"
 
 
 def pretrained(kind: str, name: str, option: str = "in place of the name") -> Any:
@@ -34,3 +41,18 @@ def pretrained(kind: str, name: str, option: str = "in place of the name") -> An
     if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_ids) + 2:
         raise InputError(f"{name}: has no tokenizer; put the model's tokenizer.json beside its weights")
     return loaded
+
+
+def weights_fingerprint(folder: Path, model: str) -> str:
+    """Names the tensors and not their file, which differs when the same model is saved again."""
+    if not (files := sorted(folder.glob("*.safetensors"))):
+        raise InputError(f"{folder}: expected a folder that holds {model}, with its model.safetensors")
+    digests = []
+    for path in files:
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = (tensor for tensor in map(file.get_tensor, file.keys()) if tensor.is_floating_point())
+                digests += [hashlib.sha256(tensor.float().numpy().tobytes()).hexdigest() for tensor in tensors]
+        except SafetensorError as error:
+            raise InputError(f"{path}: truncated, or not a safetensors file ({error})") from error
+    return fingerprint(sorted(digests))

@@ -14,7 +14,7 @@ from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
 from cliora.models.base import is_ours
-from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor
+from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor
 from cliora.storage import require
 
 SHIPPED_MODEL = Path(__file__).parents[1] / "shipped" / "cliora-flickr.safetensors"
@@ -80,12 +80,12 @@ def extractor_named(
 ) -> Extractor | None:
     """The extractor that makes features of this `name`, among the user's `own` and ours, if there is one.
 
-    `detector_weights` is a folder with OWL-ViT, or a file with a Faster R-CNN.
+    `detector_weights` is a folder with OWL-ViT or DINOv2, or a file with a Faster R-CNN.
     """
     folder, file = (
         (detector_weights, None) if detector_weights and detector_weights.is_dir() else (None, detector_weights)
     )
-    ours: list[Extractor] = [_owl_vit(device, folder), FasterRcnnExtractor(file, device), BlobExtractor()]
+    ours: list[Extractor] = [*_pretrained(device, folder), FasterRcnnExtractor(file, device), BlobExtractor()]
     return next((extractor for extractor in (*own, *ours) if extractor.name == name), None)
 
 
@@ -105,6 +105,6 @@ def extractor_of(
 
 
 @lru_cache(maxsize=1)
-def _owl_vit(device: str, folder: Path | None) -> Extractor:
-    """One for all calls, since its detector is slow to load."""
-    return OwlVitExtractor(device, folder)
+def _pretrained(device: str, folder: Path | None) -> tuple[Extractor, ...]:
+    """The same for all calls, since their models are slow to load."""
+    return OwlVitExtractor(device, folder), PatchExtractor(device, folder)

@@ -93,4 +93,4 @@ def regions_of(
         pixels.append(image.copy())
         pixels[-1].thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     found = zip(frames, extractor(pixels, count), strict=True)
-    return [regions._replace(boxes=regions.boxes * frame) for frame, regions in found]
+    return [regions._replace(boxes=regions.boxes * frame).with_tree(regions.tree) for frame, regions in found]

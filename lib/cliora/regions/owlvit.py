@@ -4,7 +4,6 @@ The detector is asked for a fixed list of object names and never sees a caption.
 names, as the paper's Faster R-CNN was.
 """
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,16 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from cliora.boxes import suppress
-from cliora.errors import InputError
-from cliora.hub import DETECTOR, pretrained
+from cliora.hub import DETECTOR, WEIGHTS_OPTION, pretrained, weights_fingerprint
 from cliora.regions.store import Regions
 from cliora.storage import fingerprint
 
-_DETECTOR_WEIGHTS = "c2a4f6c06f24723c"  # `_weights_fingerprint` of the pinned revision
+_DETECTOR_WEIGHTS = "c2a4f6c06f24723c"  # `weights_fingerprint` of the pinned revision
 _SIDE = 384  # a quarter of the patches of the model's own 768; at 256, small things are missed
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
 
@@ -30,21 +27,6 @@ _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27
 def object_names() -> list[str]:
     lines = Path(__file__).with_name("object_names.txt").read_text().splitlines()
     return [name.strip() for line in lines if not line.startswith("#") for name in line.split(",") if name]
-
-
-def _weights_fingerprint(folder: Path) -> str:
-    """Names the tensors and not their file, which differs when the same model is saved again."""
-    if not (files := sorted(folder.glob("*.safetensors"))):
-        raise InputError(f"{folder}: expected a folder that holds {DETECTOR}, with its model.safetensors")
-    digests = []
-    for path in files:
-        try:
-            with safe_open(path, "pt") as file:
-                tensors = (tensor for tensor in map(file.get_tensor, file.keys()) if tensor.is_floating_point())
-                digests += [hashlib.sha256(tensor.float().numpy().tobytes()).hexdigest() for tensor in tensors]
-        except SafetensorError as error:
-            raise InputError(f"{path}: truncated, or not a safetensors file ({error})") from error
-    return fingerprint(sorted(digests))
 
 
 class OwlVitExtractor:
@@ -59,7 +41,7 @@ class OwlVitExtractor:
     def __init__(self, device: str = "cpu", weights: str | Path | None = None) -> None:
         self._device, self._names = device, object_names()
         self._source = str(Path(weights).expanduser()) if weights else DETECTOR
-        found = _weights_fingerprint(Path(self._source)) if weights else _DETECTOR_WEIGHTS
+        found = weights_fingerprint(Path(self._source), DETECTOR) if weights else _DETECTOR_WEIGHTS
         model = DETECTOR if found == _DETECTOR_WEIGHTS else f"owlvit/{found}"
         self.name = f"{model}@{_SIDE}/{fingerprint(self._names)[:8]}"
 
@@ -68,7 +50,7 @@ class OwlVitExtractor:
         return self._load("OwlViTForObjectDetection").to(self._device).eval()
 
     def _load(self, kind: str) -> Any:
-        return pretrained(kind, self._source, option="--detector-weights, or the parameter detector_weights")
+        return pretrained(kind, self._source, option=WEIGHTS_OPTION)
 
     @cached_property
     def _queries(self) -> Tensor:

@@ -3,6 +3,9 @@
 Version 1 has the attributes ``format``, ``version`` and ``extractor``, and for N images of at most M regions,
 best first: ``images`` [N] (ids), ``counts`` [N], ``features`` [N, M, F], ``boxes`` [N, M, 4] and ``labels``
 [N, M] (indices into ``names``; −1 for none). Rows past an image's count are zero.
+
+Version 2 adds, if the extractor gives a tree over each image's P patches, the fields of an `ImageTree`: ``merges``
+[N, P − 1, 2] and ``nodes`` [N, M] (−1 past an image's count).
 """
 
 import os
@@ -15,9 +18,10 @@ import h5py
 import numpy as np
 
 from cliora.errors import InputError
+from cliora.regions.tree import ImageTree
 from cliora.storage import atomic, check_format, require
 
-_KIND, _VERSION = "cliora-regions", 1
+_KIND, _VERSION = "cliora-regions", 2
 
 
 class Regions(NamedTuple):
@@ -26,6 +30,22 @@ class Regions(NamedTuple):
     boxes: np.ndarray  # [m, 4]
     features: np.ndarray  # [m, F]
     labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
+
+    @property
+    def tree(self) -> ImageTree | None:
+        """The tree over the image, if the extractor builds one. It is no field, so regions unpack into three."""
+        return getattr(self, "_tree", None)
+
+    def with_tree(self, tree: ImageTree | None) -> "Regions":
+        if tree is None:
+            return Regions(*self)
+        regions = _WithTree(*self)
+        regions._tree = tree
+        return regions
+
+
+class _WithTree(Regions):
+    _tree: ImageTree
 
 
 @contextmanager
@@ -58,6 +78,11 @@ def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, c
             if features is None:
                 shape = (size, count, found.features.shape[1])
                 features = file.create_dataset("features", shape, found.features.dtype, fillvalue=0)
+                if found.tree:
+                    file.create_dataset("merges", (size, *found.tree.merges.shape), np.int32)
+                    file.create_dataset("nodes", (size, count), np.int32, fillvalue=-1)
+            if (found.tree and found.tree.merges.shape) != (file["merges"].shape[1:] if "merges" in file else None):
+                raise InputError(f"{extractor}: images {images[0]} and {image} need trees of one size, or none")
             if not len(found.boxes) or found.features.shape != (len(found.boxes), features.shape[2]):
                 raise InputError(
                     f"{extractor}: image {image} has {len(found.boxes)} boxes and features of shape "
@@ -67,6 +92,8 @@ def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, c
                 raise InputError(f"{extractor}: image {image} has a box or a feature that is not finite")
             counts[row] = m = min(len(found.boxes), count)
             features[row, :m], boxes[row, :m] = found.features[:m], found.boxes[:m]
+            if found.tree:
+                file["merges"][row], file["nodes"][row, :m] = found.tree.merges, found.tree.nodes[:m]
             for slot, label in enumerate(found.labels[:m]):
                 labels[row, slot] = names.setdefault(label, len(names))
         file.update(counts=counts, boxes=boxes, labels=labels)
@@ -99,7 +126,8 @@ class RegionStore:
         row, data = self._row(image), self._datasets()
         kept = slice(self._counts[row])
         labels = tuple(self.names[index] for index in data["labels"][row, kept] if index >= 0)
-        return Regions(data["boxes"][row, kept], data["features"][row, kept], labels)
+        regions = Regions(data["boxes"][row, kept], data["features"][row, kept], labels)
+        return regions.with_tree(ImageTree(data["merges"][row], data["nodes"][row, kept]) if "merges" in data else None)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
@@ -126,5 +154,5 @@ class RegionStore:
     def _datasets(self) -> dict[str, h5py.Dataset]:
         if self._opened is None or self._opened[0] != os.getpid():  # a handle does not survive a fork
             file = h5py.File(self.path, "r", locking=False)
-            self._opened = os.getpid(), {name: file[name] for name in ("features", "boxes", "labels")}
+            self._opened = os.getpid(), dict(file)
         return self._opened[1]
