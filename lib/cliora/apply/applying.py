@@ -15,9 +15,9 @@ from cliora.apply.loading import (
     SHIPPED_MODEL,
     extractor_named,
     extractor_of,
-    keeps_punctuation,
     load_own,
     load_parser,
+    reading_of,
     reads_regions,
 )
 from cliora.apply.unknown_words import with_words
@@ -25,6 +25,7 @@ from cliora.chart import span_marginals
 from cliora.chart.layout import level_start
 from cliora.corpus import Caption, Picture
 from cliora.corpus.pictures import upright
+from cliora.corpus.segmenting import segment
 from cliora.corpus.text import check_length, is_punctuation, tokenise
 from cliora.errors import InputError
 from cliora.evaluation.lines import format_prediction
@@ -119,14 +120,14 @@ def parse(  # type: ignore[misc]
     detector_weights: str | Path | None = None,
     device: str = "cpu",
 ) -> ParsedCaption | list[ParsedCaption]:
-    """Parse an English caption, and ground it in `image` if there is one. A list of either gives a list.
+    """Parse a caption, and ground it in `image` if there is one. A list of either gives a list.
 
     In a list, a bad caption or photograph raises nothing: its result says why in `error`.
 
     Args:
         image: a file, a PIL image, or an array of uint8 pixels; one for all captions, or one (or None) for each.
             The first use downloads the detector, which then sees each photograph once.
-        model: a checkpoint, in place of the model that ships with the package.
+        model: a checkpoint, in place of the English model that ships with the package.
         systems: the Python file that defines the model's class or its extractor, if they are your own. It is run.
         embed_unknown: read words that the model was not trained on through its pretrained word vectors.
         word_vectors: where those are, if not where the checkpoint says.
@@ -136,10 +137,10 @@ def parse(  # type: ignore[misc]
     model, systems, detector_weights = (Path(x).expanduser() if x else None for x in (model, systems, detector_weights))
     extractors = load_own(systems)
     checkpoint, device = load_parser(model), str(pick_device(device))
-    captions, errors = dict[int, Caption](), dict[int, str]()
+    captions, errors, reading = dict[int, Caption](), dict[int, str](), reading_of(checkpoint)
     for index, text in enumerate(texts):
         try:
-            captions[index] = read_caption(text, keeps_punctuation(checkpoint))
+            captions[index] = read_caption(text, **reading)
         except InputError as error:
             if alone:
                 raise
@@ -210,15 +211,17 @@ def _photograph(image: object) -> Picture | Image.Image:
     return Image.fromarray(image)
 
 
-def read_caption(text: str, keep_punctuation: bool = False) -> Caption:
+def read_caption(
+    text: str, keep_punctuation: bool = False, language: str | None = None, mirror: bool = False
+) -> Caption:
     if not isinstance(text, str):
         raise InputError(f"a caption must be text, not {text!r:.60}")
-    caption = Caption(tokenise(text))
+    caption = segment(Caption(tokenise(text)), language)
     if all(map(is_punctuation, caption.tokens)):
         raise InputError(f"the caption {text!r:.60} has no words")
     caption = caption if keep_punctuation else caption.without_punctuation()
     check_length(caption.tokens, f"{text!r:.40}…")
-    return caption
+    return caption.mirrored() if mirror else caption
 
 
 def apply(

@@ -54,7 +54,9 @@ class Explorer:
 
     def __init__(self, study: Study) -> None:
         self._study, self._captions = study, study.corpus.splits["val"]
-        self._labels = {name: study.system(name).label for name in study.parsers()} | {_SHIPPED: "Shipped model"}
+        mirror = study.settings.mirror  # a system that reads the other way has no tree over these captions
+        names = [name for name in study.parsers() if study.system(name).fields.get("mirror", mirror) == mirror]
+        self._labels = {name: study.system(name).label for name in names} | {_SHIPPED: "Shipped model"}
         self._checkpoints: dict[str, Checkpoint] = {}
         self._regions: dict[str | None, Regions] = {}  # of the current picture, by extractor
         self._reference, self._busy = study.example, False
@@ -225,7 +227,7 @@ class Explorer:
         caption = self._reference
         if not caption.tokens or self.caption.value.split() != list(caption.tokens):
             self.failure.value = _NO_FAILURE  # so that it can be chosen again
-            typed = read_caption(self.caption.value, self._study.settings.keep_punctuation)
+            typed = read_caption(self.caption.value, self._study.settings.keep_punctuation, self._study.corpus.language)
             caption = replace(typed, image=caption.image)
         names, unchanged = [self.first.value, self.second.value], self.parsed and self.parsed[0].caption == caption
         self.parsed, self._names = [self._apply(name, caption) for name in names], names

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
 from cliora.models.base import is_ours
+from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor
 from cliora.storage import require
 
@@ -63,9 +65,13 @@ def _released(path: Path, vocabulary: Path | None, word_vectors: str | Path | No
     return Checkpoint(model, words)
 
 
-def keeps_punctuation(checkpoint: Checkpoint) -> bool:
-    """Whether the model was trained on captions with their punctuation."""
-    return "punctuation kept" in checkpoint.record.get("protocol", "")
+def reading_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """How the model's training captions were read: options for `read_caption` and `read_in_order`."""
+    record = checkpoint.record
+    if mirror := record.get("mirror", False):
+        log.warning("this model was trained with `mirror`, so captions are read, and given back, backwards")
+    keep = "punctuation kept" in record.get("protocol", "")
+    return {"keep_punctuation": keep, "language": record.get("language"), "mirror": mirror}
 
 
 def reads_regions(checkpoint: Checkpoint) -> bool:

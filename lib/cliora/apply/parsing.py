@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from cliora.apply.batches import grouped_examples
-from cliora.apply.loading import extractor_of, keeps_punctuation, load_own, load_parser, reads_regions
+from cliora.apply.loading import extractor_of, load_own, load_parser, reading_of, reads_regions
 from cliora.apply.photographs import Photographs
 from cliora.apply.unknown_words import with_words, word_source
 from cliora.corpus import Caption
@@ -54,7 +54,7 @@ def parse_captions(request: ParseRequest) -> Iterator[list[tuple[Caption, Parse,
     if source and not reads_regions(checkpoint):
         raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
     items: Iterable[Item] = read_in_order(
-        request.captions, split=request.split, keep_punctuation=keeps_punctuation(checkpoint), encoding=request.encoding
+        request.captions, split=request.split, encoding=request.encoding, **reading_of(checkpoint)
     )
     if request.embed_unknown:  # the source may be gigabytes, so it is read once, for all the words
         items = list(items)
