@@ -138,7 +138,10 @@ def _parser() -> argparse.ArgumentParser:
     parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
     parse.add_argument("--device", default="auto", metavar="DEV")
     parse.add_argument(
-        "--detector-weights", type=Path, metavar="PATH", help="a folder with OWL-ViT, or a file with a Faster R-CNN"
+        "--detector-weights",
+        type=Path,
+        metavar="PATH",
+        help="a folder with OWL-ViT or DINOv2, or a Faster R-CNN's file",
     )
     parse.add_argument(
         "--embed-unknown", action="store_true", help="read unknown words through the model's word vectors"

@@ -75,11 +75,16 @@ class _Declared(BaseModel):
     text_encoder: Text | None = declare(
         None, "the Hugging Face model that `cpcfg_encoder` reads", shapes="encoder", shown=f"`{DEFAULT_MODEL}`"
     )
-    regions: Literal["auto", "extract", "faster_rcnn"] = declare(
-        "auto", "`auto` imports the corpus's features, or else extracts with OWL-ViT", shapes="detector"
+    regions: Literal["auto", "extract", "patches", "faster_rcnn"] = declare(
+        "auto",
+        "`auto` imports the corpus's features, or else extracts with OWL-ViT; `patches` needs no detector",
+        shapes="detector",
     )
     detector_weights: Text | None = declare(
-        None, "a local folder for OWL-ViT, or a state dict for `faster_rcnn`", shapes="detector", shown="downloaded"
+        None,
+        "a local folder for OWL-ViT or DINOv2, or a state dict for `faster_rcnn`",
+        shapes="detector",
+        shown="downloaded",
     )
     region_count: Count = declare(36, "regions kept for each image", shapes="regions")
 

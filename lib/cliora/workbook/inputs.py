@@ -15,7 +15,7 @@ from cliora.corpus.text import normalise
 from cliora.corpus.vectors import DEFAULT_MODEL, context_vectors, covering_model, sentence_vectors, source_files
 from cliora.errors import InputError
 from cliora.progress import log
-from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, RegionStore
+from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor, RegionStore
 from cliora.storage import atomic, file_fingerprint, fingerprint
 from cliora.synthetic import write_scenes
 from cliora.systems.parameters import shaping
@@ -51,6 +51,8 @@ class Inputs:
         self._extractor: Extractor = BlobExtractor()
         if settings.regions == "faster_rcnn":
             self._extractor = FasterRcnnExtractor(settings.detector_weights, str(self.device))
+        elif settings.regions == "patches":
+            self._extractor = PatchExtractor(str(self.device), settings.detector_weights)
         elif settings.data is not None:
             self._extractor = OwlVitExtractor(str(self.device), settings.detector_weights)
 
@@ -59,7 +61,7 @@ class Inputs:
         self._regions: RegionInputs = self._shared.setdefault("regions", RegionInputs(corpus, settings.artefact_folder))
         self._features = self._regions.features if settings.regions == "auto" else None
         if settings.detector_weights and (self._features or isinstance(self._extractor, BlobExtractor)):
-            raise InputError("parameter detector_weights: no detector would run; set regions to extract or faster_rcnn")
+            raise InputError("parameter detector_weights: no detector would run; set regions to one that extracts")
         has_files = any(picture.path.is_file() for picture in corpus.pictures.values())
         if settings.image_folder and not (has_files or self._regions.features):
             raise InputError(f"{settings.image_folder}: has neither the images of {corpus.name} nor features")
