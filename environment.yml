@@ -28,4 +28,4 @@ dependencies:
   - transformers>=5.0
   - pip
   - pip:
-      - -e .  # which also brings pillow-heif
+      - -e .  # which also brings pillow-heif; .[cjk] adds the Japanese and Chinese segmenters
