@@ -44,6 +44,14 @@ class Parse:
         """This tree with another system's boxes."""
         return replace(other, spans=self.spans, boxes=tuple(map(other.ground, self.spans)))
 
+    def mirrored(self, n: int) -> Self:
+        """This parse, for its caption of `n` words read backwards."""
+        spans = top_down((n - j, n - i) for i, j in self.spans)
+        boxes = self.boxes and tuple(self.boxes[self.spans.index((n - j, n - i))] for i, j in spans)
+        phrases = self.phrase_boxes and {(n - j, n - i): box for (i, j), box in self.phrase_boxes.items()}
+        words, scores = self.word_boxes and self.word_boxes[::-1], self.word_scores and self.word_scores[::-1]
+        return replace(self, spans=spans, boxes=boxes, word_boxes=words, word_scores=scores, phrase_boxes=phrases)
+
     def with_boxes(self, move: Callable[[Box], Box]) -> Self:
         """This parse with `move` applied to every box."""
         nodes, words = (boxes and tuple(map(move, boxes)) for boxes in (self.boxes, self.word_boxes))

@@ -1,5 +1,7 @@
 """Reading a corpus backwards."""
 
+import pytest
+
 from cliora.corpus import Caption, Phrase, load_corpus, read_trees
 from cliora.evaluation import evaluate, read_results, trivial_parses
 from cliora.systems import SYSTEMS
@@ -36,7 +38,7 @@ def test_both_directions_share_a_results_folder(scenes, tmp_path):
     for study in (forwards, backwards):
         study.record_baselines()
         study.train("diora")
-    forwards.train(SYSTEMS["diora"].vary("x", mirror=True))
+    forwards.train(own := SYSTEMS["diora"].vary("x", mirror=True))
     swept = forwards.sweep("mirror=false,true", "diora")
 
     assert len(list(tmp_path.glob("out/artefacts/*/model.safetensors"))) == 2
@@ -46,4 +48,7 @@ def test_both_directions_share_a_results_folder(scenes, tmp_path):
     plain = forwards.settings.variant("diora")
     assert f1["right", "mirror"] == f1["left", "default"] != f1["right", "default"]
     assert f1["diora", f"{plain}+mirror"] == f1["diora", f"{plain}+x"] != f1["diora", plain]
+    turned_back = evaluate(forwards.corpus.splits["val"], forwards.parses(own))["corpus_f1"]
+    assert turned_back == pytest.approx(f1["diora", f"{plain}+x"], abs=1e-3)
+    assert forwards.checkpoint(own).record["mirror"] and not forwards.checkpoint("diora").record["mirror"]
     assert set(zip(swept.mirror, swept.variant, strict=True)) == {(False, plain), (True, f"{plain}+mirror")}

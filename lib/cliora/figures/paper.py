@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from cliora.corpus.segmenting import CJK
 from cliora.errors import InputError
 from cliora.figures.latex import escape, label_of
 from cliora.figures.style import page, save_figure, save_text
@@ -32,6 +33,8 @@ class Paper:
     def include(self, file: str, caption: str) -> None:
         """Add a file that is in the folder: the ``.tex`` of `save_tree`, or a PDF, which shrinks if it is too wide."""
         name = _checked(require(self.folder / file).stem)
+        if file.endswith(".tex") and CJK.search((self.folder / file).read_text("utf-8")):
+            file = require(self.folder / f"{name}.pdf").name  # pdflatex has no font for it
         fitted = (
             rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\includegraphics{{{name}.pdf}}}}"
         )

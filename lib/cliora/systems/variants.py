@@ -14,7 +14,7 @@ _ORDER = (
     "diora_epochs diora_rate batch_size max_length negatives bf16 cliora_epochs cliora_rate comparison_epochs {others} "
     "text_encoder regions detector_weights region_count train_images region_prior plural_boxes"
 )
-_FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words"}
+_FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words", "extra_captions": "extra"}
 
 
 def variant_of(row: System | Untrained, parameters: Parameters) -> str:

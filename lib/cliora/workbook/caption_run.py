@@ -105,10 +105,10 @@ class CaptionRun(Run):
 
     def finish(self, model: Model, record: dict[str, Any]) -> Checkpoint:
         settings, reads = self.inputs.settings, self.system.inputs
-        record |= {
+        record |= self.inputs.reading | {
             "protocol": protocol(settings.keep_punctuation),
             "region_count": settings.region_count,
-            "text_encoder": settings.text_encoder if "encoder" in reads else None,
+            "text_encoder": self.inputs.text_encoder if "encoder" in reads else None,
             "word_source": self.inputs.word_source if "vectors" in reads else None,
         }
         extractor = None if self.regions is None else self.regions.extractor

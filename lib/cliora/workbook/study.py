@@ -137,10 +137,14 @@ class Study:
         return self.checkpoint(name, seed).model
 
     def parses(self, name: str | System, split: str = "val", seed: int | None = None) -> list[Parse]:
-        """A trained model's parse of each caption of a split."""
+        """A trained model's parse of each caption of a split, in the direction of `corpus`."""
         if name == "diora_maf_star":
             return untrained.joined(self._trained("diora", seed), self._trained("maf_star", seed), split)
-        return self._trained(name, seed).parse(split)
+        run = self._trained(name, seed)
+        if run.inputs.settings.mirror == self.settings.mirror:
+            return run.parse(split)
+        pairs = zip(run.parse(split), run.inputs.captions(split), strict=True)
+        return [parse.mirrored(len(caption.tokens)) for parse, caption in pairs]
 
     def report(self) -> "Report":
         """The rows that the settings ask for, and those of the user's systems that this study has been given."""
