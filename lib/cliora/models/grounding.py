@@ -88,5 +88,14 @@ def ground(
     return parses
 
 
+def parses_with_boxes(trees: Sequence[tuple[Span, ...]], span_boxes: Tensor, word_scores: Tensor) -> list[Parse]:
+    """The parses, given a box for every cell, `span_boxes` [B, C, 4], and `word_scores` [B, n, M]."""
+    n, parses = word_scores.shape[1], []
+    for tree, own, confidence in zip(trees, map(_boxes, span_boxes.cpu()), word_scores.amax(-1).tolist(), strict=True):
+        phrases = dict(zip(cell_spans(n), own, strict=True))
+        parses.append(Parse(tree, tuple(phrases[span] for span in tree), own[:n], tuple(confidence), phrases))
+    return parses
+
+
 def _boxes(rows: Tensor) -> tuple[Box, ...]:
     return tuple(map(tuple, rows.tolist()))
