@@ -95,9 +95,10 @@ def test_the_default_text_model_follows_the_script(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pdftotext") or len(style._fallbacks()) < 2, reason="needs poppler and a font")
-def test_a_figure_has_the_glyphs(tmp_path, recwarn):
+def test_a_figure_has_the_glyphs(tmp_path, recwarn, caplog):
     words = ["图书馆", "バス", "待つ"]
-    font = get_font(findfont(FontProperties(family=[style._fallbacks()[1]]), fallback_to_default=False))
+    font = get_font(findfont(FontProperties(family=[style._fallbacks()[1]], weight="bold"), fallback_to_default=False))
+    assert "findfont" not in caplog.text
     assert all(font.get_char_index(ord(letter)) for letter in "".join(words))
     save_tree(words, [(0, 3), (1, 3)], tmp_path, "tree")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -118,6 +118,9 @@ def _fallbacks() -> tuple[str, ...]:
     for file in sorted(set(findSystemFonts()) - listed):
         if re.search(r"wqy-|NotoS(erif|ans)CJK.*-Regular", file):
             fontManager.addfont(file)
+    # Most have no bold, which matplotlib would complain of at any bold text, in whatever script.
+    bold = {font.name for font in fontManager.ttflist if font.weight == 700}
+    fontManager.ttflist += [replace(font, weight=700) for font in fontManager.ttflist if font.name in set(_CJK) - bold]
     return "DejaVu Sans", *(name for name in _CJK if name in fontManager.get_font_names())
 
 
