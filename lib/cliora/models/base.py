@@ -1,7 +1,7 @@
 """What every system has in common: one way to train, one way to parse and one way to ground."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Protocol, Self, get_type_hints, runtime_checkable
 
@@ -59,6 +59,13 @@ class Model(nn.Module):
             if name not in own or own[name].shape != weight.shape:
                 raise InputError(f"cannot warm-start: this model has no {name} of shape {tuple(weight.shape)}")
         self.load_state_dict(source.state_dict(), strict=False)
+
+    def is_due(self, epochs: float) -> bool:
+        """Whether the trainer should call `estimate` now, after so many `epochs`."""
+        return False
+
+    def estimate(self, batches: Iterable[Batch]) -> None:
+        """Set what is learned from the training split as a whole, and not by gradient. Keep it in buffers."""
 
     def rate_factor(self, name: str) -> float:
         """The share of the learning rate that the weight of this `name` is trained at."""

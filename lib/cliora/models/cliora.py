@@ -1,6 +1,6 @@
 """CLIORA, which without regions is DIORA (Sections 3.2 to 3.4)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
@@ -20,6 +20,7 @@ from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
 from cliora.models.grounding import ground, plurals, region_prior
 from cliora.models.matching import best_region_scores
+from cliora.models.teacher import Teacher
 from cliora.structure import Box, Parse, Span
 
 Passes = Callable[[Tensor, Tensor | None, Tensor | None], Cells]
@@ -53,7 +54,7 @@ def _marked(fact: str) -> tuple[str, ...]:
 class Cliora(Model):
     """Calling the model on a `Batch` gives its `Losses`; `parse` gives trees and boxes.
 
-    To try an idea, override `fuse`, one of the four losses, or `loss_terms` to add another.
+    To try an idea, override `fuse`, one of the losses, or `loss_terms` to add another.
 
     Args:
         word_vectors: [V, E]. Without them the table is drawn from Normal(0, 1).
@@ -82,6 +83,7 @@ class Cliora(Model):
         self.region_to_key = Projection(config.feature_dim, dim) if own_word_score else None  # u
         language = config.has_context and config.context == "language"
         self.sentence_to_chart = Projection(config.word_dim, dim) if language else None
+        self.teacher = Teacher(config.vocabulary_size) if form.teacher_weight else None
 
     def _initialise(self) -> None:
         fan_in = self.config.formulation.initialisation == "fan_in"
@@ -129,6 +131,8 @@ class Cliora(Model):
     def loss_terms(self, state: ForwardPass) -> dict[str, Tensor]:
         """The losses that are switched on, by name. The total weighs ours by the formulation, and any other by 1."""
         config, terms = self.config, {"reconstruction": self.reconstruction_loss(state)}
+        if self.teacher is not None and self.teacher.is_fitted:
+            terms["teacher"] = self.teacher_loss(state)
         if state.context is not None and config.score_fusion:
             terms["span"] = self.span_loss(state)
         if config.feature_dim and config.word_loss:
@@ -168,6 +172,27 @@ class Cliora(Model):
         labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
         scores = exact(F.linear)(shard.take(keys), self.to_query(self.words(names)))  # [B, M, L]
         return shard.join(losses.label_loss(scores, labels)).mean()
+
+    def teacher_loss(self, state: ForwardPass) -> Tensor:
+        """Not in the paper: the chart must give each tree the probability that the teacher gives it."""
+        assert self.teacher is not None
+        if not (splits := state.cells.split_scores):
+            return state.words.new_zeros(())
+        wanted = self.teacher.posterior(state.shard.take(state.batch.tokens)).splits
+        return state.shard.join(losses.tree_cross_entropy(splits, wanted)).mean()
+
+    def is_due(self, epochs: float) -> bool:
+        return (
+            self.teacher is not None and epochs >= self.config.formulation.teacher_after and not self.teacher.is_fitted
+        )
+
+    def estimate(self, batches: Iterable[Batch]) -> None:
+        def marginals(tokens: Tensor) -> Tensor:
+            text = Batch(tokens.to(self.words.weight.device))
+            return span_marginals(self.encode(text, outside=False).cells.split_scores)
+
+        if self.teacher is not None:
+            self.teacher.fit([batch.tokens for batch in batches], marginals)
 
     def passes(self, leaves: Tensor, context: Tensor | None, mask: Tensor | None, outside: bool = True) -> Cells:
         """The chart over `leaves` [B, n, D], fused with `context` [B, M, D] if there is one."""

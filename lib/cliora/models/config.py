@@ -1,6 +1,6 @@
 """What defines a model, apart from its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from cliora.chart.passes import Composition
@@ -44,6 +44,8 @@ class Formulation:
         False, "a phrase takes its last word's box; otherwise its best word's (Eq. 7)", images=True, decoding=True
     )
     plural_boxes: int = parameter(1, "a plural takes the union of this many regions", images=True, decoding=True)
+    teacher_weight: float = parameter(0.0, "of a loss that teaches the chart the trees of a grammar induced beside it")
+    teacher_after: float = parameter(0.5, "the epochs that the chart trains alone before that grammar is induced")
 
 
 FORMULATIONS = {
@@ -64,7 +66,7 @@ FORMULATIONS = {
         unit_words=False,
         span_votes=True,
     ),
-    "default": Formulation(
+    "english": Formulation(
         composition="pooled",
         initialisation="fan_in",
         span_score="marginal",
@@ -81,6 +83,7 @@ FORMULATIONS = {
         plural_boxes=3,
     ),
 }
+FORMULATIONS["default"] = replace(FORMULATIONS["english"], right_edge=0.0, teacher_weight=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,8 @@
 `is_negative` [B, B] is True where image a may serve as a negative for caption b: everywhere but on its own image.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -79,3 +81,14 @@ def label_loss(scores: Tensor, labels: Tensor) -> Tensor:
     """
     errors = F.cross_entropy(scores.flatten(0, 1), labels.flatten(), ignore_index=-1, reduction="none")
     return errors.view_as(labels).sum(1) / (labels >= 0).sum(1).clamp_min(1)
+
+
+def tree_cross_entropy(split_scores: Sequence[Tensor], wanted: Sequence[Tensor]) -> Tensor:
+    """[B]: the cross-entropy of the chart's distribution over trees with another, for each of the n − 1 splits.
+
+    Args:
+        split_scores: for width w = 2 … n, [B, n − w + 1, w − 1], as in `Cells`.
+        wanted: alike; the other's probability of a node with that split.
+    """
+    log_p = torch.cat([scores.log_softmax(-1).flatten(1) for scores in split_scores], 1)
+    return -(torch.cat([x.flatten(1) for x in wanted], 1).to(log_p) * log_p).sum(1) / len(split_scores)

@@ -88,7 +88,9 @@ class _Declared(BaseModel):
     )
     region_count: Count = declare(36, "regions kept for each image", shapes="regions")
 
-    formulation: Literal["default", "released", "printed"] = declare("default", "sets each field of a formulation")
+    formulation: Literal["default", "english", "released", "printed"] = declare(
+        "default", "sets each field of a formulation"
+    )
     dim: Count = declare(PRESET, "D, the size of a cell")
     diora_epochs: Count = declare(PRESET, "of the warm start")
     cliora_epochs: Count = declare(PRESET, "also of every ablation")

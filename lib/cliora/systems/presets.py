@@ -28,7 +28,7 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     values = _PARAMETERS.get(preset, _PARAMETERS["laptop"]) | asdict(
         FORMULATIONS.get(formulation, FORMULATIONS["default"])
     )
-    if preset == "laptop" and formulation != "default":  # weights that start at Normal(0, 1) need other learning rates
+    if preset == "laptop" and values["initialisation"] == "normal":  # such weights need other learning rates
         values |= {"diora_rate": 5e-2, "cliora_rate": 1e-5}
     if given.get("sweep"):
         values |= {"ablations": ()}

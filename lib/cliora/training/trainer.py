@@ -23,6 +23,7 @@ from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper
 
 _KIND, _VERSION = "cliora-training-state", 1
+_ESTIMATE_BATCH = 128
 Epoch = dict[str, Any]
 
 
@@ -97,7 +98,16 @@ def train(
             figures = monitor(model) if monitor and rank() == 0 else {}
         return {f"val_{key}": value for key, value in losses.items()} | figures
 
+    def estimate() -> None:
+        rng = np.random.default_rng([schedule.seed, 0])
+        plan = training.plan(_ESTIMATE_BATCH, schedule.max_length, rng)
+        with stepper.averaged(), torch.random.fork_rng([]), torch.no_grad():
+            torch.default_generator.manual_seed(schedule.seed)  # alike in every process
+            model.eval().estimate(training.draw(indices, training, schedule, rng) for indices in plan)
+
     def step(batch: Any) -> Losses:
+        if model.is_due(stepper.steps / steps):
+            estimate()
         if points > 1 and (stepper.steps == 0 or stepper.steps % steps in marks):
             paused = time.perf_counter()
             within.append({"epoch": stepper.steps / steps} | validate())
@@ -123,7 +133,8 @@ def train(
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
         record: Epoch = {"epoch": epoch, "seconds": seconds, "loading_seconds": loading}
         record |= {f"train_{key}": value for key, value in trained.items()} | held_out
-        if all(record["val_loss"] < earlier["val_loss"] for earlier in history):
+        alike = [earlier for earlier in history if _losses(earlier) == _losses(record)]  # a loss may join late
+        if all(record["val_loss"] < earlier["val_loss"] for earlier in alike):
             with stepper.averaged():
                 best = {key: value.detach().cpu().clone() for key, value in _changing(model).items()}
         history.append(record | ({"within": [*within]} if within else {}))
@@ -159,6 +170,10 @@ def _sweep(
         for key, loss in ({"loss": losses.total} | losses.parts).items():
             sums[key] += loss.item() * len(indices)
     return {key: total / sum(map(len, plan)) for key, total in sums.items()}, loading
+
+
+def _losses(record: Epoch) -> set[str]:
+    return {key for key in record if key.startswith("train_")}
 
 
 def _trainable(model: Model) -> dict[str, Tensor]:

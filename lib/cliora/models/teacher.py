@@ -1,0 +1,115 @@
+"""Not in the paper: a small grammar, induced from the training captions, whose trees the chart learns to give.
+
+The chart finds short phrases, but not which way long ones branch. `Edges` reads that from the words that begin and
+end captions. The two together guide the first half of a PCFG's training, and likelihood alone the second. Nothing
+here prefers left to right: on captions that are read backwards, every quantity is the mirror image.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cliora.chart import cell_spans
+from cliora.chart.simple_pcfg import Posterior, SimpleRules, inside_outside
+
+_SYMBOLS = 32  # nonterminals, and as many preterminals
+_PASSES, _STEPS = 4, 400  # of EM over the captions, and the most steps
+_GUIDANCE = 4.0  # turns a span's score into its log-potential
+
+
+class Edges(NamedTuple):
+    """What the first and the last words of captions tell.
+
+    Function words are few, and stand at the *closed* edge of a phrase: "a" begins an English one, and a particle ends
+    a Japanese one. So the closed edge is that with the less varied words, and phrases nest towards the *open* edge.
+    """
+
+    entropies: tuple[float, float]  # of a caption's first word and of its last, in bits
+    closed: Tensor  # [V]: from 0 for a word that never stands at that edge, through ½ at chance, towards 1
+    open: Tensor  # [V]
+
+    @classmethod
+    def count(cls, captions: Sequence[Tensor], words: int) -> Self:
+        """From batches of word ids [B, n]."""
+        total, first, last = (
+            torch.cat([tokens[:, at].flatten() for tokens in captions]).bincount(minlength=words).double()
+            for at in (slice(None), 0, -1)
+        )
+        before, after = (float(torch.special.entr(x / x.sum()).sum()) * 1.442695 for x in (first, last))
+        odds = [(x * total.sum() / x.sum() + 1) / (total + 1) for x in (first, last)]
+        closed, open = (x / (1 + x) for x in (odds if before <= after else odds[::-1]))
+        return cls((before, after), closed, open)
+
+    @property
+    def branches_right(self) -> bool:
+        return self.entropies[0] <= self.entropies[1]
+
+    def scores(self, tokens: Tensor) -> Tensor:
+        """[B, C]: a span gains by reaching the caption's open edge, and loses if a word that suits an open edge
+        stands at its closed one, or if a word that suits a closed edge follows its open one.
+        """
+        n = tokens.shape[1]
+        start, end = torch.tensor(cell_spans(n)).T
+        if not self.branches_right:
+            tokens, start, end = tokens.flip(1), n - end, n - start
+        return 0.25 * (end == n) - 0.5 * self.open[tokens][:, start] - 0.5 * F.pad(self.closed[tokens], (0, 1))[:, end]
+
+
+class Teacher(nn.Module):
+    """The grammar. Its probabilities are buffers: EM sets them, and no gradient does."""
+
+    root: Tensor
+    rules: Tensor
+    emission: Tensor
+
+    def __init__(self, words: int) -> None:
+        super().__init__()
+        self.register_buffer("root", torch.zeros(_SYMBOLS))
+        self.register_buffer("rules", torch.zeros(2 * _SYMBOLS, 2 * _SYMBOLS))
+        self.register_buffer("emission", torch.zeros(words, _SYMBOLS))  # p(word | preterminal) / p(word)
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.root.any())
+
+    def posterior(self, tokens: Tensor, potentials: Tensor | None = None) -> Posterior:
+        """For `tokens` [B, n], n ≥ 2, on the CPU."""
+        rules = self.root, self.rules, self.emission[tokens.T.to(self.emission.device)]
+        return inside_outside(SimpleRules(*(x.cpu().double() for x in rules)), potentials)
+
+    @torch.no_grad()
+    def fit(self, captions: Sequence[Tensor], marginals: Callable[[Tensor], Tensor]) -> None:
+        """Stepwise EM (Liang and Klein, 2009) on batches of word ids [B, n], in the order given.
+
+        `marginals` gives the chart's [B, C] for a batch.
+        """
+        if not (captions := [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]):
+            return
+        edges, steps = Edges.count(captions, len(self.emission)), min(_PASSES * len(captions), _STEPS)
+        frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=len(self.emission))[:, None] + 0.1
+        frequency = frequency / frequency.sum()
+        counts = [torch.ones(_SYMBOLS), torch.randn(self.rules.shape).exp()]
+        counts = [x / x.sum(0) for x in (*counts, torch.randn(self.emission.shape).exp() * frequency)]
+        counts = [0.3 * x for x in counts]
+        for step in range(steps):
+            self._set(counts, frequency)
+            tokens, potentials = captions[step % len(captions)], None
+            if 2 * step < steps:
+                potentials = _GUIDANCE * (marginals(tokens).cpu() + edges.scores(tokens))
+            root, rules, words = (x.float() for x in self.posterior(tokens, potentials).counts)
+            share = 0.3 * min(1, (20 / (step + 1)) ** 0.5)
+            counts = [x * (1 - share) for x in counts]
+            counts[0].add_(root, alpha=share)
+            counts[1].add_(rules, alpha=share)
+            counts[2].index_add_(0, tokens.T.flatten(), words.flatten(0, 1), alpha=share)
+        self._set(counts, frequency)
+
+    def _set(self, counts: list[Tensor], frequency: Tensor) -> None:
+        """The M step. A little smoothing leaves no caption impossible."""
+        root, rules, words = counts
+        self.root.copy_(F.normalize(root + 3e-6, p=1, dim=0))
+        self.rules.copy_(F.normalize(rules + 3e-6, p=1, dim=0))
+        self.emission.copy_(F.normalize(words + 3e-3 * frequency, p=1, dim=0) / frequency)
