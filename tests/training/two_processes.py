@@ -25,12 +25,12 @@ with process_group(torch.device("cpu")):
             features = torch.randn(size, 4, 5, dtype=torch.float64)
             mask = torch.arange(4) < torch.randint(1, 5, (size, 1))
             batch = Batch(torch.randint(20, (size, n)), torch.arange(7), features, None, mask, torch.arange(size) % 3)
-            batch = replace(batch, labels=torch.randint(-1, 20, (size, 4)))
+            batch = replace(batch, labels=torch.randint(-1, 20, (size, 4)), boxes=torch.rand(size, 4, 4).cumsum(-1))
             found = []
             for own, losses in ((model, stepper.losses(batch, training=True)), (alone, alone(batch))):
                 own.zero_grad()
                 losses.total.backward()
                 grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in own.parameters()]
-                found.append((losses.total, grads))
+                found.append((losses.total, grads, own.state_dict()))  # with the lexicon's sums
             torch.testing.assert_close(*found)
     sys.stdout.write("gradients agree\n")

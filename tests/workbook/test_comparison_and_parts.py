@@ -52,8 +52,8 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
     own.train("diora", "cliora", *own.ingredients())
     forms = {name: own.model(name).config.formulation for name in INGREDIENTS}
     assert forms["diora_released"] == forms["cliora_released"] == FORMULATIONS["released"]
-    assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["default"]
-    assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["default"]
+    assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["english"]
+    assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["english"]
     assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 8  # five only decode differently
     assert len(paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"].rows) == 13
     by_length = {}

@@ -265,9 +265,12 @@ def _with_chart(model: Cliora, batch: Batch, parsed: list[ParsedCaption]) -> Ite
     encoding, (count, n) = model.encode(batch, outside=batch.features is not None), batch.tokens.shape
     vectors = encoding.cells.inside_vector.cpu().numpy()  # [B, C, D]
     marginals = span_marginals(encoding.cells.split_scores).clamp_max(1).cpu() if n > 1 else torch.ones(count, 1)
+    phrases = None if encoding.word_scores is None else model.phrases(batch, encoding.word_scores)
     for b, own in enumerate(parsed):
         cells, attention = [level_start(n, j - i) + i for i, j in own.spans], {}
-        if encoding.word_scores is not None and own.regions is not None:
+        if phrases is not None and own.regions is not None:
+            attention = dict(zip(own.spans, phrases.regions[b, cells, : len(own.regions.boxes)].tolist(), strict=True))
+        elif encoding.word_scores is not None and own.regions is not None:
             scores = encoding.word_scores[b, :, : len(own.regions.boxes)].cpu()  # [n, M]
             weights, confidence = scores.softmax(-1).tolist(), scores.amax(-1).tolist()
             for i, j in own.spans:

@@ -57,4 +57,8 @@ def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path 
         singulars = (known & {word[:-1], word[:-2], word[:-3] + "y"} for word in new)
         marks = [plurals([word, *own])[:1] for word, own in zip(new, singulars, strict=True)]
         model.plural = torch.cat([model.plural.cpu(), *marks])
+        if model.teacher is not None:
+            model.teacher.emission = nn.functional.pad(model.teacher.emission, (0, 0, 0, len(new)), value=1)
+        if model.lexicon is not None:
+            model.lexicon.sums = nn.functional.pad(model.lexicon.sums, (0, 0, 0, len(new)))
     return replace(checkpoint, model=model, words=(*old, *new))

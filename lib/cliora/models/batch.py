@@ -28,7 +28,7 @@ class Batch:
     tokens: Tensor  # [B, n] word ids
     negatives: Tensor | None = None  # [N] word ids that reconstruction ranks against; for losses only
     features: Tensor | None = None  # [B, M, F]
-    boxes: Tensor | None = None  # [B, M, 4] the proposals; for parsing only
+    boxes: Tensor | None = None  # [B, M, 4] the proposals
     mask: Tensor | None = None  # [B, M], False on padding; None if nothing is padded
     images: Tensor | None = None  # [B] ids; captions with equal ids are not each other's negatives
     labels: Tensor | None = None  # [B, M] the word id of the detector's name for each region; −1 for none

@@ -18,8 +18,9 @@ from cliora.models import losses
 from cliora.models.base import Losses, Model, word_table
 from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
-from cliora.models.grounding import ground, plurals, region_prior
-from cliora.models.matching import best_region_scores
+from cliora.models.grounding import ground, parses_with_boxes, plurals, region_prior
+from cliora.models.lexicon import Lexicon, Phrases, observations, quantile_boxes, weigh_phrases
+from cliora.models.matching import best_region_scores, soft_region_scores
 from cliora.models.teacher import Teacher
 from cliora.structure import Box, Parse, Span
 
@@ -84,6 +85,7 @@ class Cliora(Model):
         language = config.has_context and config.context == "language"
         self.sentence_to_chart = Projection(config.word_dim, dim) if language else None
         self.teacher = Teacher(config.vocabulary_size) if form.teacher_weight else None
+        self.lexicon = Lexicon(config.vocabulary_size) if form.lexicon and own_word_score and config.word_loss else None
 
     def _initialise(self) -> None:
         fan_in = self.config.formulation.initialisation == "fan_in"
@@ -138,6 +140,8 @@ class Cliora(Model):
         if config.feature_dim and config.word_loss:
             queries, keys = self._word_operands(state.words, state.batch)
             terms["word"] = self.word_loss(state, queries, keys)
+            if self.lexicon is not None and self.training and state.batch.boxes is not None:
+                self.lexicon.update(state.batch.tokens, observations(state.shard.join(queries), keys, state.batch))
             if config.formulation.label_weight and state.batch.labels is not None and self.to_query is not None:
                 terms["label"] = self.label_loss(state, keys)
         return terms
@@ -161,7 +165,10 @@ class Cliora(Model):
 
     def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
         """Eq. 11: the words' `queries` [B, n, D] must pick out their own image's `keys` [B, M, D]."""
-        similarity = best_region_scores(queries, keys, state.batch.mask, self.chart.backend)  # [B, n, B]
+        if self.config.formulation.soft_word_score:
+            similarity = soft_region_scores(queries, keys, state.batch.mask)  # [B, n, B]
+        else:
+            similarity = best_region_scores(queries, keys, state.batch.mask, self.chart.backend)
         return losses.word_loss(state.shard.join(similarity), state.batch.is_negative(), self.config.formulation)
 
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
@@ -256,7 +263,19 @@ class Cliora(Model):
             trees = cky(splits, count)
         if encoding.word_scores is None or batch.boxes is None:
             return [Parse(tree) for tree in trees]
+        if phrases := self.phrases(batch, encoding.word_scores):
+            boxes = quantile_boxes(phrases.regions, phrases.tails, batch.boxes)
+            return parses_with_boxes(trees, boxes, encoding.word_scores)
         return ground(trees, encoding.word_scores, encoding.cell_scores, batch.boxes, self.plural[batch.tokens], form)
+
+    def phrases(self, batch: Batch, word_scores: Tensor) -> Phrases | None:
+        """Every span's head and regions, by the lexicon. None without one, or if a fixed rule is asked for instead."""
+        form = self.config.formulation
+        if self.lexicon is None or form.head_word or form.span_votes or form.plural_boxes > 1:
+            return None
+        observed = observations(*self._word_operands(self.words(batch.tokens), batch), batch)
+        options = {"sharpness": form.head_sharpness, "reach": form.plural_reach, "exclusion": form.exclusion}
+        return weigh_phrases(word_scores, self.lexicon.traits(batch.tokens, observed), **options)
 
     def ground(self, batch: Batch) -> list[dict[Span, Box]]:
         if not self.config.grounds or batch.boxes is None:

@@ -46,6 +46,20 @@ class Formulation:
     plural_boxes: int = parameter(1, "a plural takes the union of this many regions", images=True, decoding=True)
     teacher_weight: float = parameter(0.0, "of a loss that teaches the chart the trees of a grammar induced beside it")
     teacher_after: float = parameter(0.5, "the epochs that the chart trains alone before that grammar is induced")
+    soft_word_score: bool = parameter(False, "a word's score in an image is a soft maximum of regions", images=True)
+    per_word_weight: float = parameter(0.0, "within the word loss, of a further softmax for each word", images=True)
+    lexicon: bool = parameter(
+        False, "learn heads and plurals; `head_word`, `plural_boxes` or `span_votes` overrules them", images=True
+    )
+    head_sharpness: float = parameter(
+        0.0, "with the lexicon, a word's share in a phrase is its focus to this power", images=True, decoding=True
+    )
+    plural_reach: float = parameter(
+        0.0, "with the lexicon, how fast a box widens with plurality", images=True, decoding=True
+    )
+    exclusion: float = parameter(
+        0.0, "with the lexicon, the cost of a region that other words claim", images=True, decoding=True
+    )
 
 
 FORMULATIONS = {
@@ -72,7 +86,7 @@ FORMULATIONS = {
         span_score="marginal",
         all_spans=True,
         unit_words=False,
-        region_prior=2.0,
+        region_prior=0.8,
         score_init=0.0,
         averaging=0.995,
         minimum_risk=True,
@@ -83,7 +97,19 @@ FORMULATIONS = {
         plural_boxes=3,
     ),
 }
-FORMULATIONS["default"] = replace(FORMULATIONS["english"], right_edge=0.0, teacher_weight=1.0)
+FORMULATIONS["default"] = replace(
+    FORMULATIONS["english"],
+    right_edge=0.0,
+    head_word=False,
+    plural_boxes=1,
+    teacher_weight=1.0,
+    soft_word_score=True,
+    per_word_weight=1.0,
+    lexicon=True,
+    head_sharpness=4.0,
+    plural_reach=1.0,
+    exclusion=1.0,
+)
 
 
 @dataclass(frozen=True, kw_only=True)

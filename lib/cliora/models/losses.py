@@ -60,9 +60,10 @@ def hinge(similarity: Tensor, is_negative: Tensor, margin: float) -> Tensor:
 
 def word_loss(similarity: Tensor, is_negative: Tensor, form: Formulation) -> Tensor:
     """Eq. 11, averaged over captions. `similarity` [B, n, B] is each word's best score in each image."""
-    if not form.softmax_per_word:
-        similarity = similarity.mean(1, keepdim=True)
-    return image_cross_entropy(similarity, is_negative)
+    loss = image_cross_entropy(similarity if form.softmax_per_word else similarity.mean(1, keepdim=True), is_negative)
+    if form.per_word_weight:  # a caption's softmax lets one word answer for the others
+        loss = loss + form.per_word_weight * image_cross_entropy(similarity, is_negative) / similarity.shape[1]
+    return loss
 
 
 def image_cross_entropy(similarity: Tensor, is_negative: Tensor) -> Tensor:

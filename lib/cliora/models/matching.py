@@ -27,6 +27,13 @@ def best_region_scores(vectors: Tensor, regions: Tensor, mask: Tensor | None, ba
     return best.view(*vectors.shape[:-1], len(regions))
 
 
+@exact
+def soft_region_scores(vectors: Tensor, regions: Tensor, mask: Tensor | None) -> Tensor:
+    """The same with log-sum-exp for the maximum, so that a word which starts on a wrong region can leave it."""
+    scores = (vectors @ regions.flatten(0, 1).T).unflatten(-1, regions.shape[:2])  # […, A, M]
+    return (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).logsumexp(-1)
+
+
 def _chunks(size: int, *tensors: Tensor) -> Any:
     """The same rows of each of `tensors`, where each row takes `size` numbers."""
     step = max(_CHUNK.get(tensors[0].device.type, 1 << 27) // size, tensors[0].shape[1] * 2, 128)

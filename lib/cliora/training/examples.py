@@ -115,7 +115,8 @@ class Examples:
         """A batch with negative words, drawn by their frequency in `training` to the power 0.75."""
         noise = training._counts**0.75
         count = min(schedule.negatives, int(np.count_nonzero(noise)))
-        return self.batch(indices, torch.from_numpy(rng.choice(len(noise), count, False, noise / noise.sum())))
+        negatives = torch.from_numpy(rng.choice(len(noise), count, False, noise / noise.sum()))
+        return self.batch(indices, negatives, boxes=True)
 
     def key(self, model: Model) -> str:
         unseen = [0] * (model.config.vocabulary_size - len(self._counts))
