@@ -21,6 +21,7 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
     store = RegionStore(folder / "regions.h5")
     assert (store.images, store.extractor, store["b"].labels) == (("a", "b"), "fixture", ("dog",))
     assert store["a"].features.tolist() == [[0, 1, 2], [3, 4, 5]] and store["b"].boxes.tolist() == [[1, 2, 30, 40]]
+    assert store["a"].tree is None
 
     checkpoint = load_checkpoint(folder / "model.safetensors")
     assert (checkpoint.words, checkpoint.extractor) == (("<unk>", "a", "dog", "runs"), "fixture")
@@ -38,6 +39,16 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
 
     for table, row in expected["rows"].items():
         assert read_results(folder, table).to_numpy().tolist() == [row]
+
+
+def test_a_version_2_region_store_opens_whole(fixtures):
+    store = RegionStore(fixtures / "formats" / "v2" / "regions.h5")
+    boxes, features, labels = store["b"]
+    assert (boxes.tolist(), features.tolist(), labels) == ([[1, 2, 30, 40]], [[6, 7, 8]], ("dog",))
+    assert [(store[image].tree.merges.tolist(), store[image].tree.nodes.tolist()) for image in store.images] == [
+        ([[0, 1], [2, 3], [4, 5]], [4, 5]),
+        ([[0, 2], [4, 1], [5, 3]], [-1]),
+    ]
 
 
 def test_version_2_results_open_whole(fixtures):

@@ -5,6 +5,7 @@ from cliora.figures.cases import case_study, choose_examples, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
 from cliora.figures.comparing import gather, plot_results, results_table
 from cliora.figures.curves import plot_curves
+from cliora.figures.image_tree import linked_trees
 from cliora.figures.latex import Typeset
 from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
@@ -51,6 +52,7 @@ __all__ = [
     "gallery",
     "gather",
     "grounding_table",
+    "linked_trees",
     "paper_tables",
     "parse_figure",
     "part_tables",

@@ -12,16 +12,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cliora.boxes import suppress
 from cliora.errors import InputError
 from cliora.hub import PATCH_ENCODER, WEIGHTS_OPTION, pretrained, weights_fingerprint
 from cliora.regions.store import Regions
 from cliora.regions.tree import ImageTree, merge_patches
 
 _ENCODER_WEIGHTS = "6a971851a954fbe4"  # `weights_fingerprint` of the pinned revision
-_SIDE = 224  # 16×16 patches; 280 takes half as long again, and covers 1.4 points more of the phrases
+_SIDE = 224  # 16×16 patches; 280 takes half as long again, and covers few more phrases
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
-_MAX_OVERLAP = 0.75  # a node overlaps its parent more than a detector's boxes do each other
 
 
 class PatchExtractor:
@@ -59,13 +57,14 @@ class PatchExtractor:
 def patch_regions(patches: np.ndarray, count: int) -> Regions:
     """Up to `count` nodes of the tree over `patches` [side, side, F], each described by the mean of its patches.
 
-    A node ranks high if it was costly to merge with its sibling, and neither of the two is small.
+    A node ranks high if it was costly to merge with its sibling, and neither of the two is small. Overlapping
+    nodes are not suppressed: they are a thing's alternative outlines, and grounding does better with all of them.
     """
     tree, costs = merge_patches(patches)
-    masks, boxes = tree.masks().reshape(-1, len(patches) ** 2), tree.boxes()
+    masks = tree.masks().reshape(-1, len(patches) ** 2)
     scores = costs * np.sqrt(masks.sum(1)[tree.merges].min(1))
-    children = tree.merges.ravel()
-    nodes = children[suppress(boxes[children], scores.repeat(2), count, _MAX_OVERLAP)]
+    nodes = tree.merges[np.argsort(-scores, kind="stable")].ravel()[:count]
     features = masks[nodes] @ patches.reshape(masks.shape[1], -1).astype(np.float64)
     features /= np.sqrt((features**2).mean(1, keepdims=True))
-    return Regions(boxes[nodes], features.astype(np.float16)).with_tree(ImageTree(tree.merges, nodes))
+    regions = Regions(tree.boxes()[nodes], features.astype(np.float16))
+    return regions.with_tree(ImageTree(tree.merges, nodes))

@@ -5,6 +5,9 @@ from math import isqrt
 
 import numpy as np
 
+_TRIMMED = 0.015  # of a node's area lies beyond each edge of its box, so that one stray patch does not stretch it
+_SIZE_POWER = 0.3  # small clusters merge first; 1 would be like Ward's method
+
 
 @dataclass(frozen=True, eq=False)
 class ImageTree:
@@ -33,8 +36,11 @@ class ImageTree:
     def boxes(self) -> np.ndarray:
         """[2P − 1, 4]: the box around each node's patches, as fractions of the width and the height."""
         masks = self.masks()
-        used = np.stack([masks.any(1), masks.any(2)], 1)  # [2P − 1, 2, side]: columns, rows
-        return np.hstack([used.argmax(-1), self.side - used[..., ::-1].argmax(-1)]) / self.side
+        counts = np.stack([masks.sum(1), masks.sum(2)], 1)  # [2P − 1, 2, side]: by column, and by row
+        counts = np.hstack([counts, counts[..., ::-1]])  # from each of the four sides inwards
+        left = _TRIMMED * counts.sum(-1, keepdims=True) - (counts.cumsum(-1) - counts)  # to trim, before each line
+        margins = (left / counts.clip(1e-9)).clip(0, 1).mean(-1)
+        return np.hstack([margins[:, :2], 1 - margins[:, 2:]])
 
     def parents(self) -> np.ndarray:
         """[2P − 1]; −1 for the root."""
@@ -47,7 +53,7 @@ def merge_patches(patches: np.ndarray) -> tuple[ImageTree, np.ndarray]:
     """The tree over `patches` [side, side, F], with no regions yet, and each merge's cost [P − 1].
 
     The two adjacent clusters that cost least are merged, until one is left. Clusters of n_a and n_b patches cost
-    (1 − cos) · √(n_a · n_b / (n_a + n_b)), with the cosine between their mean vectors.
+    (1 − cos) · (n_a · n_b / (n_a + n_b))^0.3, with the cosine between their mean vectors.
     """
     side, count = len(patches), len(patches) ** 2
     vectors = patches.reshape(count, -1).astype(np.float64)
@@ -58,7 +64,8 @@ def merge_patches(patches: np.ndarray) -> tuple[ImageTree, np.ndarray]:
     merges, costs = np.zeros((count - 1, 2), np.int32), np.zeros(count - 1)
     for k in range(count - 1):
         (a, b), norms = ends, np.sqrt(products.diagonal().clip(1e-12))
-        cost = (1 - products[a, b] / (norms[a] * norms[b])) * np.sqrt(sizes[a] * sizes[b] / (sizes[a] + sizes[b]))
+        cosines = products[a, b] / (norms[a] * norms[b])
+        cost = (1 - cosines) * (sizes[a] * sizes[b] / (sizes[a] + sizes[b])) ** _SIZE_POWER
         kept, gone = ends[:, cost.argmin()]
         merges[k], costs[k] = (nodes[kept], nodes[gone]), cost.min()
         products[kept] += products[gone]
