@@ -23,6 +23,7 @@ _PRIORS = {
     "right_edge": ("f1", 0, "a right-edge bonus"),
     "head_initial": ("f1", 0, "a right-branching start"),
     "region_prior": ("grounding", 0, "a box prior"),
+    "head_word": ("grounding", False, "the last word as head"),
     "plural_boxes": ("grounding", 1, "unions for plurals"),
 }
 

@@ -56,12 +56,29 @@ _TABLES = {
     ),
     "table6": _Layout("What the fusion sees", "val", _F1, (("", CONTEXTS),), _CONTROLS, "continued"),
 }
+_TREE_STEPS = ("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora_english")
+_BOX_STEPS = ("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora_english")
 _STEPS = (
+    ("Trees", (*_TREE_STEPS, "diora")),
+    ("Boxes", (*_BOX_STEPS, "to_our_losses", "cliora")),
+    ("Controls", ("untrained", "untrained_english")),
+)
+_AS_STEPS = {
+    "diora_english": "+ right-edge bonus: english",
+    "diora": "the teacher in its place: DIORA",
+    "cliora_english": "+ unions for plurals: english",
+    "cliora": "learned heads and plurals: CLIORA",
+}
+_MIRRORED = (
+    ("", ("left", "right")),
     (
-        "Trees",
-        ("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora", "untrained"),
+        "Given English",
+        ("untrained_english", "diora_english", "cliora_english", "cpcfg", "cpcfg_encoder", "vcpcfg", "vgnsl_hi"),
     ),
-    ("Boxes", ("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora")),
+    (
+        "Given no direction",
+        ("untrained", "cpcfg_uniform", "vgnsl", "diora_released", "to_minimum_risk", "diora", "cliora"),
+    ),
 )
 
 
@@ -70,6 +87,27 @@ def paper_tables(report: Report) -> dict[str, Table]:
     tables = {name: _table(report, layout) for name, layout in _TABLES.items()}
     tables |= {"ingredients": _ingredients(report), "systems": _own(report)}
     return {name: table for name, table in tables.items() if table is not None}
+
+
+def mirror_table(forwards: Report, backwards: Report) -> Table | None:
+    """Each system on a corpus and on its mirror image: the test of a branching bias. None without mirrored rows."""
+    shown, groups = shown_split(forwards), (*_MIRRORED, ("Further systems", list(forwards.own)))
+    names, metrics = [name for _, own in groups for name in own], list(HEADLINE[:2])
+    sides = [report.rows(names, split=shown) for report in (forwards, backwards)]
+    both = pd.merge(*(side[side.metric.isin(metrics)] for side in sides), on=["name", "label", "seed", "metric"])
+    if both.empty:
+        return None
+    metrics, rows = [metric for metric in metrics if metric in set(both.metric)], {}
+    for name, own in both.groupby("name", sort=False):
+        row = forwards.row(name)
+        cells = [
+            summary(own[side][own.metric == m], not row.seeded) for m in metrics for side in ("value_x", "value_y")
+        ]
+        label = "DIORA, no teacher" if name == "to_minimum_risk" else row.label
+        rows[name] = (label, str(own.seed.nunique()) if row.seeded else ABSENT, *cells)
+    subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
+    header = ["System", "Seeds", *(title for metric in metrics for title in (title_of(metric), "Reversed"))]
+    return _grouped(caption_of(forwards, subject, shown, both) + counting(forwards, metrics), header, rows, groups, ())
 
 
 def _table(report: Report, layout: _Layout) -> Table | None:
@@ -131,20 +169,20 @@ def _own(report: Report) -> Table | None:
 
 
 def _ingredients(report: Report) -> Table | None:
-    ends, shown = {"diora": "+ right-edge bonus: DIORA", "cliora": "+ unions for plurals: CLIORA"}, shown_split(report)
+    shown = shown_split(report)
     ours = report.paired(report.rows([name for _, own in _STEPS for name in own], split=shown))
     if not ours.name.str.startswith("to_").any():
         return None
     metrics = [metric for metric in HEADLINE if metric in set(ours.metric)]
     rows = {
         name: (
-            ends.get(name, report.row(name).label),
+            _AS_STEPS.get(name, report.row(name).label),
             str(own.seed.nunique()),
             *(summary(own.value[own.metric == metric]) for metric in metrics),
         )
         for name, own in ours.groupby("name", sort=False)
     }
-    subject = "From the release to the default, one change at a time, at one size and for as many steps"
+    subject = "From the release to the default, one change at a time, at one size"
     caption = caption_of(report, subject, shown, ours) + counting(report, metrics)
     return _grouped(caption, ["System", "Seeds", *map(title_of, metrics)], rows, _STEPS, range(2, 2 + len(metrics)))
 

@@ -72,28 +72,35 @@ def _step(base: System, variant: str, label: str, **changes: Any) -> System:
     return base.vary(variant, name=variant, label=label, **changes)
 
 
-# From the release to the default, one change at a time: first the trees, which end at `diora`, then the boxes,
-# which end at `cliora`.
+# From the release to the default, one change at a time and by way of `english`: first the trees, which end at
+# `diora`, then the boxes, which end at `cliora`.
 _released = diora.vary("released", label="DIORA as released", formulation="released")
-_PLAIN: dict[str, Any] = {"formulation": "default", "averaging": 0, "minimum_risk": False, "right_edge": 0}
+_english = diora.vary("english", label="DIORA, English priors", formulation="english")
+_cliora_english = cliora.vary(
+    "english", name="cliora_english", label="CLIORA, English priors", start=_english, formulation="english"
+)
+_PLAIN: dict[str, Any] = {"averaging": 0, "minimum_risk": False, "right_edge": 0}
 _EQ_7: dict[str, Any] = {"region_prior": 0, "head_word": False, "plural_boxes": 1}
-_RELEASED_WORDS = _EQ_7 | {"formulation": "default", "label_weight": 0, "scaled_word_score": False, "unit_words": True}
+_RELEASED_WORDS = _EQ_7 | {"label_weight": 0, "scaled_word_score": False, "unit_words": True}
+_SLOWER = {"laptop": {"rate": 2e-4}}
 INGREDIENTS: dict[str, System] = _by_name(
     _released,
-    _step(diora, "to_pooled", "+ pooled composition, scaled start", **_PLAIN, score_init=1),
-    _step(diora, "to_zero_scores", "+ W starts at zero", **_PLAIN),
-    _step(diora, "to_averaging", "+ weight averaging", minimum_risk=False),
-    _step(diora, "to_minimum_risk", "+ minimum-risk trees", right_edge=0),
-    _step(diora, "untrained", "Control: that DIORA, untrained", epochs=0),  # what the decoder finds by itself
+    _step(_english, "to_pooled", "+ pooled composition, scaled start", **_PLAIN, score_init=1),
+    _step(_english, "to_zero_scores", "+ W starts at zero", **_PLAIN),
+    _step(_english, "to_averaging", "+ weight averaging", minimum_risk=False),
+    _step(_english, "to_minimum_risk", "+ minimum-risk trees", right_edge=0),
+    _english,
+    _step(diora, "untrained", "DIORA, untrained", epochs=0),  # what the decoder finds by itself
+    _step(_english, "untrained_english", "DIORA, untrained, English priors", epochs=0),
     cliora.vary(
         "released", name="cliora_released", label="CLIORA as released", start=_released, formulation="released"
     ),
-    _step(
-        cliora, "to_our_chart", "+ our chart and span weights", **_RELEASED_WORDS, presets={"laptop": {"rate": 2e-4}}
-    ),
-    _step(cliora, "to_labels", "+ label loss, scaled word scores", **_EQ_7),
-    _step(cliora, "to_prior", "+ size and rank prior", head_word=False, plural_boxes=1),
-    _step(cliora, "to_head_word", "+ last word as head", plural_boxes=1),
+    _step(_cliora_english, "to_our_chart", "+ our chart and span weights", **_RELEASED_WORDS, presets=_SLOWER),
+    _step(_cliora_english, "to_labels", "+ label loss, scaled word scores", **_EQ_7),
+    _step(_cliora_english, "to_prior", "+ size and rank prior", head_word=False, plural_boxes=1),
+    _step(_cliora_english, "to_head_word", "+ last word as head", plural_boxes=1),
+    _cliora_english,
+    _step(cliora, "to_our_losses", "+ the default's chart and losses", head_word=True, plural_boxes=3),
 )
 
 _simclr = System("simclr", PartClusters, fields={"stage": "simclr"}, reads=("objects",), presets=presets.SIMCLR)
