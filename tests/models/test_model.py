@@ -114,7 +114,8 @@ def test_any_length_trains_and_parses_alike_alone_or_in_company(formulation, n, 
     ],
 )
 def test_ablations_switch_what_they_name(name, parts, chart_sees_image, make_model, make_batch):
-    model, batch = make_model(**ABLATIONS[name].fields), make_batch()
+    switches = {key: value for key, value in ABLATIONS[name].fields.items() if key != "word_spans"}
+    model, batch = make_model(**switches), make_batch()
     assert set(model(batch).parts) == parts
     charts = [model.encode(b).cells.inside_vector for b in (batch, replace(batch, features=batch.features + 1))]
     assert torch.equal(*charts) != chart_sees_image

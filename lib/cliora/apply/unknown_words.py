@@ -52,6 +52,10 @@ def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path 
     model.words = nn.Embedding.from_pretrained(torch.cat([table, rows]))
     model.config = replace(model.config, vocabulary_size=len(old) + len(new))
     if isinstance(model, Cliora):
+        if model.own_query is not None:
+            model.own_query = nn.Embedding.from_pretrained(
+                nn.functional.pad(model.own_query.weight, (0, 0, 0, len(new)))
+            )
         # Only the model's own words count as singulars, or a caption's boxes would depend on the other captions.
         known = set(old)
         singulars = (known & {word[:-1], word[:-2], word[:-3] + "y"} for word in new)

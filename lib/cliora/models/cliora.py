@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliora.chart import Cells, Chart, best_trees, cell_spans, cky, span_marginals
+from cliora.chart.layout import membership
 from cliora.chart.passes import unit
 from cliora.chart.products import Projection, exact
 from cliora.chart.small import Attention
@@ -82,6 +83,10 @@ class Cliora(Model):
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
         self.region_to_chart = Projection(config.feature_dim, dim) if config.feature_dim else None  # v
         self.region_to_key = Projection(config.feature_dim, dim) if own_word_score else None  # u
+        table = config.vocabulary_size, dim
+        self.own_query = (
+            word_table(table, torch.zeros(table), train=True) if own_word_score and form.own_queries else None
+        )
         language = config.has_context and config.context == "language"
         self.sentence_to_chart = Projection(config.word_dim, dim) if language else None
         self.teacher = Teacher(config.vocabulary_size) if form.teacher_weight else None
@@ -104,6 +109,9 @@ class Cliora(Model):
     @classmethod
     def unused(cls, *, regions: bool) -> tuple[str, ...]:
         return _marked("images") if cls is Cliora and not regions else ()  # a subclass may read any field
+
+    def rate_factor(self, name: str) -> float:
+        return 4.0 if name == "own_query.weight" else 1.0  # a row learns only from the batches that hold its word
 
     @exact
     def fuse(self, vectors: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
@@ -138,7 +146,7 @@ class Cliora(Model):
         if state.context is not None and config.score_fusion:
             terms["span"] = self.span_loss(state)
         if config.feature_dim and config.word_loss:
-            queries, keys = self._word_operands(state.words, state.batch)
+            queries, keys = self._word_operands(state.words, state.batch, state.shard)
             terms["word"] = self.word_loss(state, queries, keys)
             if self.lexicon is not None and self.training and state.batch.boxes is not None:
                 self.lexicon.update(state.batch.tokens, observations(state.shard.join(queries), keys, state.batch))
@@ -156,12 +164,26 @@ class Cliora(Model):
     def span_loss(self, state: ForwardPass) -> Tensor:
         """Eq. 10: each span, weighted by q, must match its own image better than the others."""
         form, cells, size = self.config.formulation, state.cells, state.cells.inside_score.shape[1]
-        assert cells.outside_vector is not None and state.context is not None
+        assert state.context is not None
         used = slice(size if form.all_spans else max(size // 2, 1))
-        spans = (cells.inside_vector + cells.outside_vector)[:, used]  # [B, c, D]
+        spans = self.span_vectors(state.words, cells)[:, used]  # [B, c, D]
         q = losses.span_scores(cells, form)[:, used]  # [B, c]
+        q = q.detach() if form.word_spans else q  # or the trees would seek the spans that are easiest to match
         similarity = best_region_scores(spans, state.context, state.mask, self.chart.backend)  # [B, c, B], Eq. 6
         return losses.span_loss(state.shard.join(similarity), state.shard.join(q), state.batch.is_negative(), form)
+
+    def span_vectors(self, words: Tensor, cells: Cells) -> Tensor:
+        """[B, C, D]: what Eq. 6 compares with the regions, for the captions of `words` [B, n, E].
+
+        A fused cell holds its own image's regions, and so matches that image whatever its words. A leaf does not.
+        """
+        if self.config.formulation.word_spans:
+            n = words.shape[1]
+            inside = membership(torch.tensor(cell_spans(n), device=words.device), n)  # [C, n]
+            leaves = self._leaves(words)
+            return exact(unit)(inside.to(leaves.dtype) @ leaves)
+        assert cells.outside_vector is not None
+        return cells.inside_vector + cells.outside_vector
 
     def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
         """Eq. 11: the words' `queries` [B, n, D] must pick out their own image's `keys` [B, M, D]."""
@@ -174,10 +196,10 @@ class Cliora(Model):
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
         """Not in the paper: each of the regions' `keys` [B, M, D] must pick out the detector's name for it."""
         batch, shard = state.batch, state.shard
-        assert batch.labels is not None and self.to_query is not None
+        assert batch.labels is not None
         names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)  # <unk> is a negative, never a target
         labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
-        scores = exact(F.linear)(shard.take(keys), self.to_query(self.words(names)))  # [B, M, L]
+        scores = exact(F.linear)(shard.take(keys), self._queries(self.words(names), names))  # [B, M, L]
         return shard.join(losses.label_loss(scores, labels)).mean()
 
     def teacher_loss(self, state: ForwardPass) -> Tensor:
@@ -240,7 +262,7 @@ class Cliora(Model):
         queries = unit(queries) if config.formulation.unit_words else queries
         word_scores, cell_scores = queries @ keys.transpose(1, 2), None
         if context is not None and config.context == "regions":
-            cell_scores = (cells.inside_vector + cells.outside_vector) @ context.transpose(1, 2)
+            cell_scores = self.span_vectors(words, cells) @ context.transpose(1, 2)
             word_scores = word_scores + cell_scores[:, : words.shape[1]]
         if batch.boxes is not None and config.formulation.region_prior:
             word_scores = word_scores + config.formulation.region_prior * region_prior(batch.boxes)[:, None]
@@ -296,10 +318,17 @@ class Cliora(Model):
             return self.region_to_chart(batch.features), batch.mask
         return self.region_to_chart(batch.mean_features()[:, None]), None
 
-    def _word_operands(self, words: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _queries(self, words: Tensor, tokens: Tensor) -> Tensor:
+        """[…, D]. Words that are used alike have all but the same vector, though they name different things."""
+        assert self.to_query is not None
+        return self.to_query(words) if self.own_query is None else self.to_query(words) + self.own_query(tokens)
+
+    def _word_operands(self, words: Tensor, batch: Batch, shard: Shard | None = None) -> tuple[Tensor, Tensor]:
         """Words [B, n, D] and regions [B, M, D], in the space where they are compared."""
         if self.to_query is not None and self.region_to_key is not None:
             scale = self.config.dim**-0.5 if self.config.formulation.scaled_word_score else 1
-            return self.to_query(words), scale * self.region_to_key(batch.features)
+            return self._queries(words, (shard or Shard()).take(batch.tokens)), scale * self.region_to_key(
+                batch.features
+            )
         assert self.region_to_chart is not None
         return self.to_chart(words), self.region_to_chart(batch.features)

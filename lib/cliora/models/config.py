@@ -29,8 +29,12 @@ class Formulation:
         "exp", "q is exp(s + t − s_root), s·t / s_root (Eq. 20), or the span's probability", images=True
     )
     score_inside_hinge: bool = parameter(False, "q scales each similarity (Eq. 10); otherwise the hinge", images=True)
+    word_spans: bool = parameter(
+        False, "the span loss sums a span's leaves, which have not seen the image, and holds q fixed", images=True
+    )
     all_spans: bool = parameter(False, "the span loss covers every cell; otherwise the shortest half", images=True)
     shared_word_score: bool = parameter(False, "words meet regions through the chart's projections", images=True)
+    own_queries: bool = parameter(False, "each word adds a trained vector of its own to its query", images=True)
     softmax_per_word: bool = parameter(False, "a softmax for each word (Eq. 11); otherwise each caption", images=True)
     unit_words: bool = parameter(True, "a word's vector is scaled to unit length", images=True, decoding=True)
     region_prior: float = parameter(0.0, "the weight of log(a box's area / its rank)", images=True, decoding=True)
@@ -86,7 +90,7 @@ FORMULATIONS = {
         span_score="marginal",
         all_spans=True,
         unit_words=False,
-        region_prior=0.8,
+        region_prior=2.0,
         score_init=0.0,
         averaging=0.995,
         minimum_risk=True,
@@ -100,9 +104,12 @@ FORMULATIONS = {
 FORMULATIONS["default"] = replace(
     FORMULATIONS["english"],
     right_edge=0.0,
+    region_prior=0.8,
     head_word=False,
     plural_boxes=1,
     teacher_weight=1.0,
+    word_spans=True,
+    own_queries=True,
     soft_word_score=True,
     per_word_weight=1.0,
     lexicon=True,

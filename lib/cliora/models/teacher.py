@@ -5,6 +5,7 @@ end captions. The two together guide the first half of a PCFG's training, and li
 here prefers left to right: on captions that are read backwards, every quantity is the mirror image.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from cliora.chart import cell_spans
 from cliora.chart.simple_pcfg import Posterior, SimpleRules, inside_outside
 
-_SYMBOLS = 32  # nonterminals, and as many preterminals
+_NONTERMINALS, _PRETERMINALS = 16, 24
 _PASSES, _STEPS = 4, 400  # of EM over the captions, and the most steps
 _GUIDANCE = 4.0  # turns a span's score into its log-potential
 
@@ -28,8 +29,7 @@ class Edges(NamedTuple):
     """
 
     entropies: tuple[float, float]  # of a caption's first word and of its last, in bits
-    closed: Tensor  # [V]: from 0 for a word that never stands at that edge, through ½ at chance, towards 1
-    open: Tensor  # [V]
+    openness: Tensor  # [V]: from 0 for a word that never stands at the open edge, through ½ at chance, towards 1
 
     @classmethod
     def count(cls, captions: Sequence[Tensor], words: int) -> Self:
@@ -38,24 +38,20 @@ class Edges(NamedTuple):
             torch.cat([tokens[:, at].flatten() for tokens in captions]).bincount(minlength=words).double()
             for at in (slice(None), 0, -1)
         )
-        before, after = (float(torch.special.entr(x / x.sum()).sum()) * 1.442695 for x in (first, last))
-        odds = [(x * total.sum() / x.sum() + 1) / (total + 1) for x in (first, last)]
-        closed, open = (x / (1 + x) for x in (odds if before <= after else odds[::-1]))
-        return cls((before, after), closed, open)
+        before, after = (float(torch.special.entr(x / x.sum()).sum()) / math.log(2) for x in (first, last))
+        edge = last if before <= after else first
+        ratio = (edge * total.sum() / edge.sum() + 1) / (total + 1)  # of a word's count there to that by chance
+        return cls((before, after), ratio / (1 + ratio))
 
     @property
     def branches_right(self) -> bool:
         return self.entropies[0] <= self.entropies[1]
 
     def scores(self, tokens: Tensor) -> Tensor:
-        """[B, C]: a span gains by reaching the caption's open edge, and loses if a word that suits an open edge
-        stands at its closed one, or if a word that suits a closed edge follows its open one.
-        """
-        n = tokens.shape[1]
-        start, end = torch.tensor(cell_spans(n)).T
-        if not self.branches_right:
-            tokens, start, end = tokens.flip(1), n - end, n - start
-        return 0.25 * (end == n) - 0.5 * self.open[tokens][:, start] - 0.5 * F.pad(self.closed[tokens], (0, 1))[:, end]
+        """[B, C]: a span gains by reaching the caption's open edge, and loses by the openness of its closed edge."""
+        start, end = torch.tensor(cell_spans(n := tokens.shape[1])).T
+        reaches, closing = (end == n, start) if self.branches_right else (start == 0, end - 1)
+        return 0.3 * reaches - 0.8 * self.openness[tokens[:, closing]]
 
 
 class Teacher(nn.Module):
@@ -67,9 +63,9 @@ class Teacher(nn.Module):
 
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.register_buffer("root", torch.zeros(_SYMBOLS))
-        self.register_buffer("rules", torch.zeros(2 * _SYMBOLS, 2 * _SYMBOLS))
-        self.register_buffer("emission", torch.zeros(words, _SYMBOLS))  # p(word | preterminal) / p(word)
+        self.register_buffer("root", torch.zeros(_NONTERMINALS))
+        self.register_buffer("rules", torch.zeros(_NONTERMINALS + _PRETERMINALS, 2 * _NONTERMINALS))
+        self.register_buffer("emission", torch.zeros(words, _PRETERMINALS))  # p(word | preterminal) / p(word)
 
     @property
     def is_fitted(self) -> bool:
@@ -91,7 +87,7 @@ class Teacher(nn.Module):
         edges, steps = Edges.count(captions, len(self.emission)), min(_PASSES * len(captions), _STEPS)
         frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=len(self.emission))[:, None] + 0.1
         frequency = frequency / frequency.sum()
-        counts = [torch.ones(_SYMBOLS), torch.randn(self.rules.shape).exp()]
+        counts = [torch.ones(_NONTERMINALS), torch.randn(self.rules.shape).exp()]
         counts = [x / x.sum(0) for x in (*counts, torch.randn(self.emission.shape).exp() * frequency)]
         counts = [0.3 * x for x in counts]
         for step in range(steps):

@@ -28,10 +28,10 @@ def _by_name(*systems: Any) -> dict[str, Any]:
 
 
 ABLATIONS: dict[str, System] = _by_name(
-    # Table 4, without the word loss
+    # Table 4, without the word loss, and with the paper's span loss: the one that acts on the chart's scores
     cliora.vary("flf", label="FLF", score_fusion=False, word_loss=False),
-    cliora.vary("slf", label="SLF", feature_fusion=False, word_loss=False),
-    cliora.vary("flf_slf", label="FLF + SLF", word_loss=False),
+    cliora.vary("slf", label="SLF", feature_fusion=False, word_loss=False, word_spans=False),
+    cliora.vary("flf_slf", label="FLF + SLF", word_loss=False, word_spans=False),
     # Table 6: what the two fusions see
     cliora.vary("global", label="Global image vector", context="global"),
     cliora.vary("none", label="No context", context="none"),

@@ -34,9 +34,9 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
         values |= {"ablations": ()}
     if given.get("data") is not None:
         return values | {"text_encoder": DEFAULT_MODEL}
-    # The built-in corpus is small, needs no download, has no plurals, and its things are not the large regions.
+    # The built-in corpus is small, needs no download, and its things are not the large regions.
     values |= {"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {}
-    return values | {"word_vectors": "contexts", "region_prior": 0.0, "plural_reach": 0.0}
+    return values | {"word_vectors": "contexts", "region_prior": 0.0}
 
 
 SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # for training, and each held out
