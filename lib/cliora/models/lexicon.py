@@ -29,6 +29,7 @@ class Traits(NamedTuple):
 class Phrases(NamedTuple):
     """How each of the C spans of B captions is grounded."""
 
+    traits: Traits  # [B, n], of the words
     heads: Tensor  # [B, C, n], each word's share in the span
     regions: Tensor  # [B, C, M], the probability of each region
     tails: Tensor  # [B, C], how much of it may lie beyond each edge of the span's box
@@ -96,7 +97,7 @@ def weigh_phrases(scores: Tensor, traits: Traits, *, sharpness: float, reach: fl
     logits = heads @ scores.masked_fill(padding, 0) - exclusion * claims
     plurality = (heads * traits.plurality[:, None]).sum(-1)
     tails = (0.5 * torch.exp(-reach * plurality**2)).clamp_min(_LEAST_TAIL)
-    return Phrases(heads, logits.masked_fill(padding, -torch.inf).softmax(-1), tails)
+    return Phrases(traits, heads, logits.masked_fill(padding, -torch.inf).softmax(-1), tails)
 
 
 def quantile_boxes(regions: Tensor, tails: Tensor, boxes: Tensor) -> Tensor:
