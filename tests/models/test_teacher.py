@@ -1,0 +1,97 @@
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cliora.chart import cell_spans, span_marginals
+from cliora.chart.simple_pcfg import SimpleRules, inside_outside
+from cliora.models import FORMULATIONS, Cliora, ModelConfig, losses
+from cliora.models.teacher import Edges
+from cliora.training import Examples, Schedule, predict, train
+
+
+def trees(i, j):
+    """Every binary tree over words i to j, as its splits (i, k, j), parents first."""
+    if j - i == 1:
+        return [()]
+    return [((i, k, j), *a, *b) for k in range(i + 1, j) for a in trees(i, k) for b in trees(k, j)]
+
+
+def weight(tree, rules, potentials, b):
+    """One tree's probability, summed over its labels."""
+    size, splits, cells = len(rules.root), {(i, j): k for i, k, j in tree}, cell_spans(len(rules.emission))
+
+    def symbols(i, j):
+        if j - i == 1:
+            return torch.cat([torch.zeros(size), rules.emission[i, b]])
+        left, right = symbols(i, splits[i, j]), symbols(splits[i, j], j)
+        own = (left @ rules.children[:, :size]) * (right @ rules.children[:, size:])
+        return torch.cat([own * potentials[b, cells.index((i, j))].exp(), torch.zeros(rules.emission.shape[2])])
+
+    return symbols(0, len(rules.emission))[:size] @ rules.root
+
+
+@pytest.mark.parametrize("n", [2, 3, 5])
+def test_the_posterior_and_the_counts_are_those_of_enumeration(n):
+    rules = SimpleRules(*(torch.rand(shape).double().requires_grad_() for shape in ((3,), (7, 6), (n, 2, 4))))
+    potentials = torch.randn(2, n * (n + 1) // 2).double()
+    with torch.no_grad():
+        found = inside_outside(rules, potentials)
+    weights = torch.stack([torch.stack([weight(tree, rules, potentials, b) for tree in trees(0, n)]) for b in (0, 1)])
+    expected = [torch.zeros_like(level) for level in found.splits]
+    for tree, p in zip(trees(0, n), (weights / weights.sum(1, keepdim=True)).T.detach(), strict=True):
+        for i, k, j in tree:
+            expected[j - i - 2][:, i, k - i - 1] += p
+    torch.testing.assert_close(found.splits, expected)
+    gradients = torch.autograd.grad(weights.sum(1).log().sum(), rules)
+    torch.testing.assert_close(list(found.counts), [x * d for x, d in zip(rules, gradients, strict=True)])
+
+
+def test_the_loss_is_the_cross_entropy_over_whole_trees():
+    n = 5
+    ours, theirs = ([torch.randn(1, n - w + 1, w - 1) for w in range(2, n + 1)] for _ in range(2))
+
+    def log_p(scores, tree):
+        return sum(scores[j - i - 2][0, i].log_softmax(0)[k - i - 1] for i, k, j in tree)
+
+    nodes = span_marginals(theirs)[:, n:].split(list(range(n - 1, 0, -1)), 1)
+    wanted = [node[..., None] * scores.softmax(-1) for node, scores in zip(nodes, theirs, strict=True)]
+    expected = -sum(log_p(theirs, tree).exp() * log_p(ours, tree) for tree in trees(0, n))
+    torch.testing.assert_close(losses.tree_cross_entropy(ours, wanted)[0] * (n - 1), expected)
+
+
+def test_the_edges_of_a_small_corpus_by_hand_and_in_the_mirror():
+    captions = torch.tensor([[0, 1, 2], [0, 2, 1], [0, 2, 3], [0, 1, 4]])
+    edges, mirrored = Edges.count([captions], 6), Edges.count([captions.flip(1)], 6)
+    assert edges.entropies == pytest.approx((0, 2))
+    assert edges.branches_right
+    assert not mirrored.branches_right
+    assert edges.openness.tolist() == pytest.approx([1 / 6, 1 / 2, 1 / 2, 2 / 3, 2 / 3, 1 / 2])
+    order = [cell_spans(3).index((3 - j, 3 - i)) for i, j in cell_spans(3)]
+    torch.testing.assert_close(mirrored.scores(captions.flip(1))[:, order], edges.scores(captions))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_default_learns_which_way_a_language_branches(backwards):
+    """Captions are (article noun) (verb (article noun)), or the mirror image."""
+    rng, step = np.random.default_rng(0), -1 if backwards else 1
+    kinds = [(0, 2), (2, 12), (12, 16), (0, 2), (2, 12)]
+    examples = Examples([[int(rng.integers(*kind)) for kind in kinds][::step] for _ in range(1024)])
+    model = Cliora(ModelConfig(vocabulary_size=16, word_dim=16, dim=16))
+    history = train(model, examples, Examples(examples.tokens[:32]), Schedule(epochs=2, rate=0.02, negatives=8))
+    found = Counter(span for parse in predict(model, examples) for span in parse.spans)
+    for i, j in (0, 2), (2, 5), (3, 5):
+        assert found[(5 - j, 5 - i) if backwards else (i, j)] > 0.9 * len(examples)
+    assert history[-1]["val_teacher"] < math.log(14) / 4 / 2  # half of what guessing among the 14 trees would cost
+
+
+def test_an_epoch_before_the_teacher_joins_is_not_kept_for_its_lower_loss():
+    form = replace(FORMULATIONS["default"], teacher_after=1.0, teacher_weight=100.0)
+    model = Cliora(ModelConfig(vocabulary_size=9, word_dim=4, dim=4, formulation=form))
+    examples = Examples(np.random.default_rng(0).integers(9, size=(16, 5)).tolist())
+    first, second = train(model, examples, examples, Schedule(epochs=2, rate=1e-3, batch_size=8))
+    assert first["val_loss"] < second["val_loss"]
+    assert model.teacher.is_fitted
