@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 from cliora.synthetic.shapes import SIDE, Thing
 
@@ -56,6 +57,44 @@ def _node(label: str, *children: Node | str) -> Node:
     return Node(label, children)
 
 
+def _relations(a: Thing, b: Thing) -> list[str]:
+    return [word for word, margin in RELATIONS.items() if margin(a, b) > 0]
+
+
+def article(shape: str, next_word: str) -> str:
+    return "the" if shape in _DEFINITE else "an" if next_word[0] in "aeiou" else "a"
+
+
+class Reading(NamedTuple):
+    """What "a ball above a box near a star" means in one scene. If `low`, it is the box that is near the star."""
+
+    things: tuple[Thing, Thing, Thing]
+    relations: tuple[str, str]
+    low: bool
+
+    def tree(self, subject: Node, middle: Node, last: Node) -> Node:
+        """Over the noun phrases of the three things."""
+        first, second = (_node("IN", word) for word in self.relations)
+        trailing = _node("PP", second, last)
+        if self.low:
+            return _node("NP", subject, _node("PP", first, _node("NP", middle, trailing)))
+        return _node("NP", _node("NP", subject, _node("PP", first, middle)), trailing)
+
+
+def readings(subject: Thing, others: list[Thing]) -> list[Reading]:
+    """All that are true of `subject` and two of the `others`, while the other attachment is plainly false."""
+    return [
+        Reading((subject, middle, last), (first, second), host == middle)
+        for middle in others
+        for first in _relations(subject, middle)
+        for last in others
+        if last != middle
+        for host, rival in ((subject, middle), (middle, subject))
+        for second in _relations(host, last)
+        if second != first and RELATIONS[second](rival, last) < -_PLAINLY
+    ]
+
+
 class Describer:
     """Draws captions for one scene."""
 
@@ -80,27 +119,10 @@ class Describer:
         return _node(tree.label, *tree.children, _node(".", ".")) if rng.random() < 0.85 else tree
 
     def _two_attachments(self, subject: Thing) -> Node:
-        readings = [
-            (first, middle, second, last, host)
-            for middle in self.unused
-            for first in self._relations(subject, middle)
-            for last in self.unused
-            if last != middle
-            for host, rival in ((subject, middle), (middle, subject))
-            for second in self._relations(host, last)
-            if second != first and RELATIONS[second](rival, last) < -_PLAINLY
-        ]
-        if not readings:
+        if not (options := readings(subject, self.unused)):
             return _node("NP", self._noun_phrase(subject), self._place(subject))
-        first, middle, second, last, host = self.rng.choice(readings)
-        head, inner = self._noun_phrase(subject), self._noun_phrase(middle)
-        trailing = _node("PP", _node("IN", second), self._noun_phrase(last))
-        if host == middle:
-            return _node("NP", head, _node("PP", _node("IN", first), _node("NP", inner, trailing)))
-        return _node("NP", _node("NP", head, _node("PP", _node("IN", first), inner)), trailing)
-
-    def _relations(self, a: Thing, b: Thing) -> list[str]:
-        return [word for word, margin in RELATIONS.items() if margin(a, b) > 0]
+        reading = self.rng.choice(options)
+        return reading.tree(*map(self._noun_phrase, reading.things))
 
     def _noun_phrase(self, thing: Thing) -> Node:
         rng, words = self.rng, []
@@ -113,10 +135,10 @@ class Describer:
         first: Node | str = words[0] if words else thing.shape
         while isinstance(first, Node):
             first = first.children[0]
-        article = "the" if thing.shape in _DEFINITE else "an" if first[0] in "aeiou" else "a"
+        determiner = article(thing.shape, first)
         if rng.random() < 0.25:
-            article = "one" if thing.radius < SMALL else "this" if thing.y > SIDE / 2 else "that"
-        return Node("NP", (_node("DT", article), *words, _node("NN", thing.shape)), thing)
+            determiner = "one" if thing.radius < SMALL else "this" if thing.y > SIDE / 2 else "that"
+        return Node("NP", (_node("DT", determiner), *words, _node("NN", thing.shape)), thing)
 
     def _size(self, thing: Thing) -> Node:
         word = _node("JJ", "small" if thing.radius < SMALL else "large")
@@ -155,7 +177,7 @@ class Describer:
         return _node("VP", *parts, self._where(thing))
 
     def _where(self, thing: Thing) -> Node:
-        options = [(word, other) for other in self.unused for word in self._relations(thing, other)]
+        options = [(word, other) for other in self.unused for word in _relations(thing, other)]
         if not options or self.rng.random() < 0.2:
             return self._place(thing)
         word, other = self.rng.choice(options)

@@ -27,8 +27,7 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
         images = [f"{split}{number:05d}" for number in range(count)]
         trees: list[str] = []
         for image in images:
-            rng = Random(f"{seed}/{image}")
-            things = sample_scene(rng)
+            things = sample_scene(rng := scene_random(image, seed))
             captions = [Describer(things, rng).caption() for _ in range(CAPTIONS_PER_SCENE)]
             render(things, np.random.default_rng(rng.getrandbits(32))).save(folder / "images" / f"{image}.png")
             sentences = "".join(" ".join(_marked(caption, things)) + "\n" for caption in captions)
@@ -38,6 +37,10 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
         (folder / f"{split}.txt").write_text("".join(f"{image}\n" for image in images))
         if split != "train":
             (folder / "trees" / f"{split}.txt").write_text("".join(f"{tree}\n" for tree in trees))
+
+
+def scene_random(image: str, seed: int) -> Random:
+    return Random(f"{seed}/{image}")
 
 
 def sample_scene(rng: Random) -> list[Thing]:
