@@ -6,6 +6,7 @@ from cliora.aliases import lazy_names
 from cliora.evaluation.baselines import ceilings, largest_box, trivial_parses
 from cliora.evaluation.intervals import paired_gain
 from cliora.evaluation.metrics import evaluate, protocol
+from cliora.evaluation.nesting import nesting_scores
 
 if TYPE_CHECKING:  # these load pandas, which scoring does not need
     from cliora.evaluation.analysis import outcomes
@@ -15,6 +16,7 @@ __all__ = [
     "ceilings",
     "evaluate",
     "largest_box",
+    "nesting_scores",
     "outcomes",
     "paired_gain",
     "protocol",

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from cliora.corpus import Caption
 from cliora.errors import InputError
-from cliora.evaluation import evaluate, protocol
+from cliora.evaluation import evaluate, nesting_scores, protocol
 from cliora.evaluation.intervals import tally_by_image
 from cliora.models import Checkpoint, Model, Parser
 from cliora.regions import RegionStore
@@ -23,7 +23,8 @@ _WATCHED = ("corpus_f1", "grounding_accuracy")
 def scored(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, Any]:
     """A split's scores, with what intervals and the ensemble need."""
     trees = [parse.spans for parse in parses]
-    return {"scores": evaluate(captions, parses), "tallies": tally_by_image(captions, parses), "trees": trees}
+    scores = evaluate(captions, parses) | nesting_scores(captions, parses)
+    return {"scores": scores, "tallies": tally_by_image(captions, parses), "trees": trees}
 
 
 class CaptionRun(Run):
@@ -73,7 +74,7 @@ class CaptionRun(Run):
 
     @staticmethod
     def scoring_code() -> str:
-        return code_fingerprint(evaluate, tally_by_image, Parse)
+        return code_fingerprint(evaluate, nesting_scores, tally_by_image, Parse)
 
     def examples(self, split: str) -> Examples:
         examples = self.inputs.examples(split, self.regions, self.system.inputs)
