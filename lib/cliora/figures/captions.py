@@ -16,6 +16,7 @@ _TITLES = {
     "grounding_accuracy": "Grounding",
     "grounding_accuracy_any_box": "Any-box accuracy",
     "ccrr": "CCRR",
+    "attachment_accuracy": "Attachment",
     "reconstruction": "Reconstruction loss",
 }
 # By configuration field: the metrics that it acts on, its value when off, and its name.

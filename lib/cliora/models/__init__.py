@@ -6,6 +6,7 @@ from cliora.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoin
 from cliora.models.cliora import Cliora, Encoding, ForwardPass
 from cliora.models.config import FORMULATIONS, Formulation, ModelConfig
 from cliora.models.ensemble import vote
+from cliora.models.geometry import GeometricCliora
 from cliora.models.maf import Maf, MafConfig, MafStar
 from cliora.models.pcfg import CompoundPcfg, PcfgConfig
 from cliora.models.released import import_released
@@ -21,6 +22,7 @@ __all__ = [
     "Encoding",
     "Formulation",
     "ForwardPass",
+    "GeometricCliora",
     "Grounder",
     "Losses",
     "Maf",

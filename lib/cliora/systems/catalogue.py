@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cliora.errors import unknown_name
-from cliora.models import Cliora, CompoundPcfg, Maf, MafStar, Model, Vgnsl, VlGrammar
+from cliora.models import Cliora, CompoundPcfg, GeometricCliora, Maf, MafStar, Model, Vgnsl, VlGrammar
 from cliora.models.clustering import PartClusters
 from cliora.systems import presets
 from cliora.systems.parameters import sizes_of
@@ -27,6 +27,8 @@ def _by_name(*systems: Any) -> dict[str, Any]:
     return {system.name: system for system in systems}
 
 
+_shuffled = cliora.vary("shuffled", label="CLIORA, shuffled images", shuffled=True)
+_geometry = cliora.vary("geometry", label="CLIORA + geometry", model=GeometricCliora, start=cliora, rate=0.1)
 ABLATIONS: dict[str, System] = _by_name(
     # Table 4, without the word loss, and with the paper's span loss: the one that acts on the chart's scores
     cliora.vary("flf", label="FLF", score_fusion=False, word_loss=False),
@@ -40,7 +42,10 @@ ABLATIONS: dict[str, System] = _by_name(
     cliora.vary(
         "continued", system="diora", name="continued", label="DIORA, same extra steps", reads=("image_captions",)
     ),
-    cliora.vary("shuffled", label="CLIORA, shuffled images", shuffled=True),
+    _shuffled,
+    # Not in the paper: the layout of the regions weighs the trees
+    _geometry,
+    _geometry.vary("geometry_shuffled", label="CLIORA + geometry, shuffled images", start=_shuffled, shuffled=True),
 )
 
 

@@ -6,11 +6,13 @@ from typing import Any, Self
 from cliora.corpus import Caption
 from cliora.errors import InputError
 from cliora.evaluation import evaluate, nesting_scores, protocol
+from cliora.evaluation.attachment import attachment_scores, attachment_tallies
 from cliora.evaluation.intervals import tally_by_image
 from cliora.models import Checkpoint, Model, Parser
 from cliora.regions import RegionStore
 from cliora.storage import fingerprint
 from cliora.structure import Parse
+from cliora.synthetic import minimal_pairs
 from cliora.systems import System
 from cliora.training import Examples, predict
 from cliora.workbook.code import code_fingerprint
@@ -20,11 +22,16 @@ from cliora.workbook.run import Monitor, Run
 _WATCHED = ("corpus_f1", "grounding_accuracy")
 
 
-def scored(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, Any]:
-    """A split's scores, with what intervals and the ensemble need."""
-    trees = [parse.spans for parse in parses]
-    scores = evaluate(captions, parses) | nesting_scores(captions, parses)
-    return {"scores": scores, "tallies": tally_by_image(captions, parses), "trees": trees}
+def scored(
+    captions: Sequence[Caption], parses: Sequence[Parse], pairs: Sequence[Caption] = (), of_pairs: Sequence[Parse] = ()
+) -> dict[str, Any]:
+    """The scores of a split and of its minimal `pairs`, with what intervals and the ensemble need."""
+    return {
+        "scores": evaluate(captions, parses) | nesting_scores(captions, parses) | attachment_scores(pairs, of_pairs),
+        "tallies": tally_by_image(captions, parses) | attachment_tallies(pairs, of_pairs),
+        "trees": [parse.spans for parse in parses],
+        "pair_trees": [parse.spans for parse in of_pairs],
+    }
 
 
 class CaptionRun(Run):
@@ -74,18 +81,20 @@ class CaptionRun(Run):
 
     @staticmethod
     def scoring_code() -> str:
-        return code_fingerprint(evaluate, nesting_scores, tally_by_image, Parse)
+        return code_fingerprint(scored, minimal_pairs, Parse)
 
-    def examples(self, split: str) -> Examples:
-        examples = self.inputs.examples(split, self.regions, self.system.inputs)
+    def examples(self, split: str, *, pairs: bool = False) -> Examples:
+        examples = self.inputs.examples(split, self.regions, self.system.inputs, pairs=pairs)
         if not (self.system.shuffled and examples.images):
             return examples
         if split != "train" and len(set(examples.images)) == 1:  # with none to swap with, it borrows one
             return examples.with_images([self.inputs.captions("train")[0].image or ""] * len(examples))
         return examples.with_shuffled_images(self.seed)
 
-    def parse(self, split: str, model: Model | None = None) -> list[Parse]:
-        examples = self.examples(split)
+    def parse(self, split: str, model: Model | None = None, *, pairs: bool = False) -> list[Parse]:
+        if pairs and not self.inputs.pairs(split):
+            return []
+        examples = self.examples(split, pairs=pairs)
         if not issubclass(self.system.model, Parser) and examples.regions is None:
             raise InputError(f"the {split} split has no regions, so {self.system.name} cannot ground it")
         parses = predict(model or self.place(self.load().model), examples)
@@ -117,12 +126,16 @@ class CaptionRun(Run):
 
     def score(self, model: Model) -> dict[str, dict[str, Any]]:
         splits = {split: self.inputs.captions(split) for split in self.inputs.held_out}
+        if not isinstance(model, Parser):
+            boxed = {split: captions for split, captions in splits.items() if any(c.phrases for c in captions)}
+            return {split: scored(captions, self.parse(split, model)) for split, captions in boxed.items()}
         return {
-            split: scored(captions, self.parse(split, model))
+            split: scored(
+                captions, self.parse(split, model), self.inputs.pairs(split), self.parse(split, model, pairs=True)
+            )
             for split, captions in splits.items()
-            if isinstance(model, Parser) or any(caption.phrases for caption in captions)
         }
 
-    def trees(self, split: str) -> list[Parse]:
-        """The trained model's trees of a held-out split, without boxes."""
-        return [Parse(tuple(map(tuple, spans))) for spans in self.scored[split]["trees"]]
+    def trees(self, split: str, *, pairs: bool = False) -> list[Parse]:
+        """The trained model's trees of a held-out split, or of its `pairs`, without boxes."""
+        return [Parse(tuple(map(tuple, spans))) for spans in self.scored[split]["pair_trees" if pairs else "trees"]]

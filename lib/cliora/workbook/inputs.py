@@ -17,7 +17,7 @@ from cliora.errors import InputError
 from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor, RegionStore
 from cliora.storage import atomic, file_fingerprint, fingerprint
-from cliora.synthetic import write_scenes
+from cliora.synthetic import minimal_pairs, write_scenes
 from cliora.systems.parameters import shaping
 from cliora.systems.presets import SCENES
 from cliora.systems.variants import part_for
@@ -114,6 +114,14 @@ class Inputs:
         images = set(list(dict.fromkeys(caption.image for caption in captions))[: self.settings.train_images])
         return [caption for caption in captions if not with_images or caption.image in images]
 
+    def pairs(self, split: str) -> list[Caption]:
+        """The minimal pairs on a held-out split's images. Only the built-in scenes have any."""
+        if self.settings.data is not None or split not in self.held_out:
+            return []
+        if (key := ("pairs", split)) not in self._shared:
+            self._shared[key] = minimal_pairs(caption.image or "" for caption in self.captions(split))
+        return [caption.mirrored() for caption in self._shared[key]] if self.settings.mirror else self._shared[key]
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.build(self.captions("train"), self.settings.vocabulary_size)
@@ -166,9 +174,12 @@ class Inputs:
             self._shared[key] = store
         return self._shared[key]
 
-    def examples(self, split: str, regions: RegionStore | None = None, reads: Collection[str] = ()) -> Examples:
-        """A split as a model may see it: word ids, `regions`, and what else a system `reads`."""
-        captions = self.captions(split, with_images=regions is not None or "image_captions" in reads)
+    def examples(
+        self, split: str, regions: RegionStore | None = None, reads: Collection[str] = (), *, pairs: bool = False
+    ) -> Examples:
+        """A split, or its `pairs`, as a model may see it: word ids, `regions`, and what else a system `reads`."""
+        with_images = regions is not None or "image_captions" in reads
+        captions = self.pairs(split) if pairs else self.captions(split, with_images=with_images)
         tokens = [self.vocabulary.encode(caption.tokens) for caption in captions]
         sentences = self.sentences(captions) if "encoder" in reads else None
         phrases = (

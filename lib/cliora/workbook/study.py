@@ -73,6 +73,10 @@ class Study:
         """A split as a model may see it: word ids and, if asked for, regions."""
         return self._inputs.examples(split, self.regions if regions else None)
 
+    def pairs(self, split: str = "val") -> list[Caption]:
+        """What ``attachment_accuracy`` is counted on. Neighbours have the same words, and another scene and tree."""
+        return self._inputs.pairs(split)
+
     def system(self, name: str | System) -> System:
         return self._engine.system(name)
 
@@ -136,15 +140,19 @@ class Study:
         """A model on the CPU, trained first if need be. The seed defaults to the first of `seeds`."""
         return self.checkpoint(name, seed).model
 
-    def parses(self, name: str | System, split: str = "val", seed: int | None = None) -> list[Parse]:
-        """A trained model's parse of each caption of a split, in the direction of `corpus`."""
+    def parses(
+        self, name: str | System, split: str = "val", seed: int | None = None, *, pairs: bool = False
+    ) -> list[Parse]:
+        """A trained model's parse of each caption of a split, or of its `pairs`, in the direction of `corpus`."""
         if name == "diora_maf_star":
-            return untrained.joined(self._trained("diora", seed), self._trained("maf_star", seed), split)
+            return untrained.joined(self._trained("diora", seed), self._trained("maf_star", seed), split, pairs=pairs)
         run = self._trained(name, seed)
         if run.inputs.settings.mirror == self.settings.mirror:
-            return run.parse(split)
-        pairs = zip(run.parse(split), run.inputs.captions(split), strict=True)
-        return [parse.mirrored(len(caption.tokens)) for parse, caption in pairs]
+            return run.parse(split, pairs=pairs)
+        both = zip(
+            run.parse(split, pairs=pairs), self.pairs(split) if pairs else run.inputs.captions(split), strict=True
+        )
+        return [parse.mirrored(len(caption.tokens)) for parse, caption in both]
 
     def report(self) -> "Report":
         """The rows that the settings ask for, and those of the user's systems that this study has been given."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from cliora.evaluation import ceilings, evaluate, largest_box, read_results, trivial_parses
+from cliora.evaluation.attachment import attachment_scores
 from cliora.evaluation.baselines import TRIVIAL_TREES
 from cliora.evaluation.metrics import reference_spans
 from cliora.evaluation.predictions import read_corpus_predictions
@@ -30,14 +31,23 @@ class Side(NamedTuple):
     seeds: list[dict[str, dict[str, Any]]]  # what `scored` gives for each split, of every seed or of one for all
 
 
-def joined(trees: CaptionRun, boxes: CaptionRun, split: str) -> list[Parse]:
-    return [tree.grounded_by(own) for tree, own in zip(trees.trees(split), boxes.parse(split), strict=True)]
+def joined(trees: CaptionRun, boxes: CaptionRun, split: str, *, pairs: bool = False) -> list[Parse]:
+    both = zip(trees.trees(split, pairs=pairs), boxes.parse(split, pairs=pairs), strict=True)
+    return [tree.grounded_by(own) for tree, own in both]
 
 
 def record_joined(engine: Engine, trees: Sequence[CaptionRun], boxes: Sequence[CaptionRun]) -> Side:
     name, inputs = "diora_maf_star", engine.inputs
     seeds = [
-        {split: scored(inputs.captions(split), joined(first, second, split)) for split in second.scored}
+        {
+            split: scored(
+                inputs.captions(split),
+                joined(first, second, split),
+                inputs.pairs(split),
+                first.trees(split, pairs=True),
+            )
+            for split in second.scored
+        }
         for first, second in zip(trees, boxes, strict=True)
     ]
     entry = engine.describe(name, UNTRAINED[name].label, runs=[trees[0], boxes[0]])
@@ -49,10 +59,12 @@ def record_ensemble(engine: Engine, runs: Sequence[CaptionRun]) -> list[str]:
     if len(runs) < 2 or all(caption.tree is None for caption in inputs.captions("val")):
         return []
     members = choose_members(inputs.captions("val"), {key: run.trees("val") for key, run in named.items()})
-    found = {
-        split: {"scores": evaluate(inputs.captions(split), vote([named[key].trees(split) for key in members]))}
-        for split in inputs.held_out
-    }
+    found = {}
+    for split in inputs.held_out:
+        trees, of_pairs = (vote([named[key].trees(split, pairs=own) for key in members]) for own in (False, True))
+        found[split] = {
+            "scores": evaluate(inputs.captions(split), trees) | attachment_scores(inputs.pairs(split), of_pairs)
+        }
     side = Side("ensemble", "ensemble", engine.settings.variant("ensemble"), [found])
     entry = engine.describe("ensemble", UNTRAINED["ensemble"].label, runs=runs)
     entry["sources"][f"the seeds of ensemble/{side.variant}"] = fingerprint(seeds)
@@ -93,10 +105,11 @@ def record_baselines(engine: Engine) -> pd.DataFrame:
     for keep in (False, True):
         variant, corpus = settings.replace(keep_punctuation=keep).variant("right"), inputs.corpus_with(keep)
         for split in inputs.held_out:
-            captions = corpus.splits[split]
+            captions, pairs = corpus.splits[split], inputs.pairs(split)
             for kind in TRIVIAL_TREES:
                 for seed in settings.seeds:
                     scores = evaluate(captions, trivial_parses(captions, kind, seed))
+                    scores |= attachment_scores(pairs, trivial_parses(pairs, kind, seed))
                     rows["results"] += as_rows((name, kind, variant, split, seed), scores)
             rows["bounds"] += as_rows((name, "best_binary", variant, split), ceilings(captions))
             counts = Counter(
