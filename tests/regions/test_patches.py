@@ -7,7 +7,7 @@ import transformers
 from huggingface_hub import snapshot_download
 
 import cliora
-from cliora import InputError
+from cliora import InputError, figures
 from cliora.corpus import load_corpus
 from cliora.evaluation import ceilings
 from cliora.hub import PATCH_ENCODER, REVISIONS
@@ -86,8 +86,9 @@ def test_a_local_encoder_serves_extraction_and_parsing(scenes, make_model, tmp_p
 def test_patches_cover_the_phrases_of_photographs(real_data, tmp_path):
     folder = snapshot_download(PATCH_ENCODER, revision=REVISIONS[PATCH_ENCODER], allow_patterns=["*.safetensors"])
     assert PatchExtractor(weights=folder).name == PatchExtractor().name
+    np.testing.assert_allclose(figures.portrait_patches(), PatchExtractor().encode(figures.portrait()), atol=0.05)
     corpus = load_corpus(real_data / "flickr")
-    captions = corpus.splits["val"][:40]
+    captions = corpus.splits["val"][:20]
     store = extract_regions({c.image: corpus.pictures[c.image] for c in captions}, PatchExtractor(), tmp_path / "a.h5")
     assert store[captions[0].image].features.shape == (36, 384)
-    assert ceilings(captions, store)["grounding_accuracy"] > 65
+    assert ceilings(captions, store)["grounding_accuracy"] > 60

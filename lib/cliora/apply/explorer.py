@@ -249,7 +249,8 @@ class Explorer:
         if name != _SHIPPED and caption.image is not None:
             return apply(checkpoint, caption, picture, self._study.regions_of(name)[caption.image])
         own = None if name == _SHIPPED else self._study.system(name).extractor
-        extractor = own or extractor_named(checkpoint.extractor)
+        weights = None if name == _SHIPPED else self._study.settings.detector_weights
+        extractor = own or extractor_named(checkpoint.extractor, "cpu", Path(weights).expanduser() if weights else None)
         if extractor is None or (isinstance(picture, Picture) and not picture.path.is_file()):
             self._notes.append(f"{self._labels[name]} has no features for this picture, so it read the caption alone.")
             return apply(checkpoint, caption, picture)

@@ -5,7 +5,7 @@ from cliora.figures.cases import case_study, choose_examples, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
 from cliora.figures.comparing import gather, plot_results, results_table
 from cliora.figures.curves import plot_curves
-from cliora.figures.image_tree import linked_trees
+from cliora.figures.image_tree import linked_trees, portrait_patches
 from cliora.figures.latex import Typeset
 from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
@@ -68,6 +68,7 @@ __all__ = [
     "plot_results",
     "plot_sweeps",
     "portrait",
+    "portrait_patches",
     "portrait_proposals",
     "results_table",
     "save_figure",

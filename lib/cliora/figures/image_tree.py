@@ -1,7 +1,8 @@
 """The tree over an image, linked to its caption's tree."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations
+from pathlib import Path
 from statistics import fmean
 
 import matplotlib.pyplot as plt
@@ -21,6 +22,7 @@ from cliora.figures.trees import draw_parse
 from cliora.regions import ImageTree, Regions
 from cliora.structure import Parse, Span
 
+PORTRAIT_PATCHES = Path(__file__).with_name("portrait_patches.npy")
 # In points.
 _TILE, _GAP, _PICTURE, _LINKS = 46, 7, (120, 100), 26
 
@@ -61,10 +63,11 @@ def linked_trees(
     starts = [(leaves.edges[mark.span[0]] + leaves.edges[mark.span[1]]) / 2 for mark in marks]
     children = _pruned(tree, [*linked, *own[:count]])
     places = _places(children, {node: left + x for node, x in zip(linked, starts, strict=True)})
-    columns, rows = (1 + max(place[k] for place in places.values()) for k in (0, 1))
+    columns, rows = len(places), max(height for _, height in places.values())
     step = min(across / columns, 1.5 * _TILE)
     tile = np.array(frame) * min((step - 4) / frame[0], _TILE / frame[1])
-    upper, lower = max(shown[1], LEVEL * 0.7 * highest + leaves.depth), rows * (tile[1] + _GAP) - _GAP
+    pitch = tile[1] / 2 + 5
+    upper, lower = max(shown[1], LEVEL * 0.7 * highest + leaves.depth), rows * pitch + tile[1]
     total = upper + _LINKS + lower
     figure = plt.figure(figsize=(across / 72, total / 72), layout=PLACED)
 
@@ -75,8 +78,8 @@ def linked_trees(
     options = {"phrases": phrases, "width": (leaves.width + 1e-6) / 72}
     draw_parse(axes_at(0, 0, *shown), words, caption, parse, picture, **options)  # type: ignore[arg-type]
     words.set_ylim(-(highest + 0.5) * leaves.depth / (upper - leaves.depth), highest + 0.5)
-    margin = max(across - columns * step - left, 0) / 2 + min(left, across - columns * step)
-    tops = {node: (margin + (x + 0.5) * step, y * (tile[1] + _GAP)) for node, (x, y) in places.items()}
+    margin = min(left + (leaves.width - columns * step) / 2, across - columns * step)
+    tops = {node: (margin + (x + 0.5) * step, y * pitch) for node, (x, y) in places.items()}
     _draw_nodes(below, image, tree, children, tops, tile)
     below.set(xlim=(0, across), ylim=(lower, -_LINKS), aspect="auto")
     for k, (mark, node, start) in enumerate(zip(marks, linked, starts, strict=True)):
@@ -87,6 +90,11 @@ def linked_trees(
         below.plot([left + start, end, end], [1 - _LINKS, -5, y], zorder=3, **style)
     figure.set_label("The caption's tree, and the image's with its root at the bottom. Lines join phrases to nodes.")
     return figure
+
+
+def portrait_patches() -> np.ndarray:
+    """A recording of ``PatchExtractor().encode`` on `portrait`, which spares the download of the encoder."""
+    return np.load(PORTRAIT_PATCHES)
 
 
 def _pruned(tree: ImageTree, wanted: Sequence[int]) -> dict[int, list[int]]:
@@ -103,29 +111,17 @@ def _pruned(tree: ImageTree, wanted: Sequence[int]) -> dict[int, list[int]]:
     return children
 
 
-def _places(children: Mapping[int, list[int]], linked: Mapping[int, float]) -> dict[int, tuple[float, int]]:
-    """Each node's column and height. A linked node has a column to itself, so its link crosses no tile."""
-    pulls: dict[int, list[float]] = {}  # where the phrases of a node and of those within it stand
-    for node, own in children.items():
+def _places(children: Mapping[int, list[int]], linked: Mapping[int, float]) -> dict[int, tuple[int, int]]:
+    """Each node's own column, and its height. Branches are ordered by where their `linked` phrases stand."""
+    pulls: dict[int, list[float]] = {}
+    rows: dict[int, list[int]] = {}
+    heights: dict[int, int] = {}
+    for node, own in children.items():  # lowest first
         pulls[node] = [*(x for child in own for x in pulls[child]), *([linked[node]] if node in linked else [])]
-    places: dict[int, tuple[float, int]] = {}
-    columns = iter(range(len(children)))
-
-    def place(node: int) -> None:
-        own, order = children[node], {child: fmean(pulls[child] or [0]) for child in children[node]}
-        if node in linked or not own:
-            order[node] = linked.get(node, 0)
-        column = None
-        for member in sorted(order, key=order.__getitem__):
-            if member == node:
-                column = next(columns)
-            else:
-                place(member)
-        height = 1 + max((places[child][1] for child in own), default=-1)
-        places[node] = fmean(places[child][0] for child in own) if column is None else column, height
-
-    place(max(children))
-    return places
+        first, *rest = [rows[child] for child in sorted(own, key=lambda child: fmean(pulls[child] or [0]))] or [[]]
+        rows[node] = [*first, node, *chain(*rest)] if rest else [node, *first]
+        heights[node] = 1 + max((heights[child] for child in own), default=-1)
+    return {node: (column, heights[node]) for column, node in enumerate(rows[max(children)])}
 
 
 def _draw_nodes(
@@ -145,8 +141,5 @@ def _draw_nodes(
         axes.imshow(faded.clip(0, 1), extent=(x - across / 2, x + across / 2, y + down, y), zorder=2)
         axes.add_patch(Rectangle((x - across / 2, y), across, down, fill=False, color=GREY, lw=0.4, zorder=2))
         for child_x, child_y in map(tops.__getitem__, children[node]):
-            level = y + down / 2 if abs(child_x - x) > across / 2 + 1 else y - _GAP / 2
-            axes.plot(
-                [x, x, child_x, child_x], [y + down / 2, level, level, child_y + down], "#707070", lw=0.7, zorder=1
-            )
+            axes.plot([x, child_x, child_x], [y + down / 2, y + down / 2, child_y + down], "#707070", lw=0.7, zorder=1)
     axes.set_axis_off()
