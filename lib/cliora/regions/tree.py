@@ -34,7 +34,7 @@ class ImageTree:
         return masks.reshape(-1, self.side, self.side)
 
     def boxes(self) -> np.ndarray:
-        """[2P − 1, 4]: the box around each node's patches, as fractions of the width and the height."""
+        """[2P − 1, 4]: the box around all but the outermost of each node's patches, as fractions of the image."""
         masks = self.masks()
         counts = np.stack([masks.sum(1), masks.sum(2)], 1)  # [2P − 1, 2, side]: by column, and by row
         counts = np.hstack([counts, counts[..., ::-1]])  # from each of the four sides inwards
