@@ -52,6 +52,7 @@ def nesting_scores(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict
         references = {phrase.span: phrase.boxes for phrase in caption.phrases}
         if parse.boxes is None or not (pairs := parent_phrases(list(references), parse.spans)):
             continue
+        sides: dict[str, list]
         sides = {"nesting": [*map(parse.ground, references)], "nesting_reference": [*map(merge, references.values())]}
         for name, boxes in sides.items():
             within, m = lies_within(boxes), len(references)

@@ -24,7 +24,7 @@ from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
 from cliora.figures.sweeps import plot_sweeps
 from cliora.figures.table import Table
-from cliora.figures.tables import paper_tables
+from cliora.figures.tables import mirror_table, paper_tables
 from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source
 from cliora.figures.tree_files import forest, save_tree
 from cliora.figures.trees import draw_tree
@@ -53,6 +53,7 @@ __all__ = [
     "gather",
     "grounding_table",
     "linked_trees",
+    "mirror_table",
     "paper_tables",
     "parse_figure",
     "part_tables",

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, combinations
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -85,7 +86,8 @@ def linked_trees(
     for k, (mark, node, start) in enumerate(zip(marks, linked, starts, strict=True)):
         (x, y), earlier = tops[node], linked[:k].count(node)
         inset, end = 1.5 * earlier, x + 4 * (earlier - (linked.count(node) - 1) / 2)
-        corner, style = (x - tile[0] / 2 + inset, y + inset), {"color": mark.colour, "lw": 1.3, "clip_on": False}
+        corner = x - tile[0] / 2 + inset, y + inset
+        style: dict[str, Any] = {"color": mark.colour, "lw": 1.3, "clip_on": False}
         below.add_patch(Rectangle(corner, *(tile - 2 * inset), fill=False, zorder=4, **style))
         below.plot([left + start, end, end], [1 - _LINKS, -5, y], zorder=3, **style)
     figure.set_label("The caption's tree, and the image's with its root at the bottom. Lines join phrases to nodes.")
