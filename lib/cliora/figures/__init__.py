@@ -7,6 +7,7 @@ from cliora.figures.comparing import gather, plot_results, results_table
 from cliora.figures.curves import plot_curves
 from cliora.figures.image_tree import linked_trees, portrait_patches
 from cliora.figures.latex import Typeset
+from cliora.figures.layouts import draw_layouts
 from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
 from cliora.figures.part_tables import part_tables
@@ -41,6 +42,7 @@ __all__ = [
     "committed",
     "draw_boxes",
     "draw_chart",
+    "draw_layouts",
     "draw_matches",
     "draw_model",
     "draw_object",
