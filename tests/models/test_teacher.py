@@ -65,7 +65,7 @@ def test_the_loss_is_the_cross_entropy_over_whole_trees():
 
 def test_the_edges_of_a_small_corpus_by_hand_and_in_the_mirror():
     captions = torch.tensor([[0, 1, 2], [0, 2, 1], [0, 2, 3], [0, 1, 4]])
-    edges, mirrored = Edges.count([captions], 6), Edges.count([captions.flip(1)], 6)
+    edges, mirrored = Edges.of([captions], 6), Edges.of([captions.flip(1)], 6)
     assert edges.entropies == pytest.approx((0, 2))
     assert edges.branches_right
     assert not mirrored.branches_right

@@ -108,6 +108,7 @@ FORMULATIONS["default"] = replace(
     head_word=False,
     plural_boxes=1,
     teacher_weight=1.0,
+    teacher_after=1.0,
     word_spans=True,
     own_queries=True,
     soft_word_score=True,

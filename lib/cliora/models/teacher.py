@@ -32,7 +32,7 @@ class Edges(NamedTuple):
     openness: Tensor  # [V]: from 0 for a word that never stands at the open edge, through ½ at chance, towards 1
 
     @classmethod
-    def count(cls, captions: Sequence[Tensor], words: int) -> Self:
+    def of(cls, captions: Sequence[Tensor], words: int) -> Self:
         """From batches of word ids [B, n]."""
         total, first, last = (
             torch.cat([tokens[:, at].flatten() for tokens in captions]).bincount(minlength=words).double()
@@ -84,7 +84,7 @@ class Teacher(nn.Module):
         """
         if not (captions := [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]):
             return
-        edges, steps = Edges.count(captions, len(self.emission)), min(_PASSES * len(captions), _STEPS)
+        edges, steps = Edges.of(captions, len(self.emission)), min(_PASSES * len(captions), _STEPS)
         frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=len(self.emission))[:, None] + 0.1
         frequency = frequency / frequency.sum()
         counts = [torch.ones(_NONTERMINALS), torch.randn(self.rules.shape).exp()]

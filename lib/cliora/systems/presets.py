@@ -33,10 +33,14 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("sweep"):
         values |= {"ablations": ()}
     if given.get("data") is not None:
-        return values | {"text_encoder": DEFAULT_MODEL}
-    # The built-in corpus is small, needs no download, and its things are not the large regions.
-    values |= {"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {}
-    return values | {"word_vectors": "contexts", "region_prior": 0.0}
+        values |= {"text_encoder": DEFAULT_MODEL}
+        values |= {"diora_epochs": 2} if preset == "laptop" and values["teacher_weight"] else {}  # alone, then taught
+    else:  # The built-in corpus is small, needs no download, and its things are not the large regions.
+        values |= {"word_vectors": "contexts", "region_prior": 0.0}
+        values |= {"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {}
+    if str(given.get("diora_epochs", values["diora_epochs"])) == "1":  # or the teacher would come too late
+        values |= {"teacher_after": 0.5}
+    return values
 
 
 SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # for training, and each held out
