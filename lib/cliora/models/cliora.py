@@ -111,7 +111,7 @@ class Cliora(Model):
         return _marked("images") if cls is Cliora and not regions else ()  # a subclass may read any field
 
     def rate_factor(self, name: str) -> float:
-        return 4.0 if name == "own_query.weight" else 1.0  # a row learns only from the batches that hold its word
+        return 12.0 if name == "own_query.weight" else 1.0  # a row learns only from the batches that hold its word
 
     @exact
     def fuse(self, vectors: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
