@@ -22,10 +22,12 @@ _TITLES = {
 # By configuration field: the metrics that it acts on, its value when off, and its name.
 _PRIORS = {
     "right_edge": ("f1", 0, "a right-edge bonus"),
+    "teacher_weight": ("f1", 0, "an induced grammar as teacher"),
     "head_initial": ("f1", 0, "a right-branching start"),
     "region_prior": ("grounding", 0, "a box prior"),
     "head_word": ("grounding", False, "the last word as head"),
     "plural_boxes": ("grounding", 1, "unions for plurals"),
+    "lexicon": ("grounding", False, "learned heads and plurals"),
 }
 
 
@@ -60,7 +62,7 @@ def counting(report: Report, metrics: Collection[str]) -> str:
 
 
 def priors(report: Report, rows: pd.DataFrame, metrics: Collection[str]) -> str:
-    """Which of `rows` have a prior that their papers lack, after a space; or nothing."""
+    """Which of `rows` have a prior or other help that their papers lack, after a space; or nothing."""
     kinds = [field for field, (on, *_) in _PRIORS.items() if any(on in m or m == "ccrr" for m in metrics)]
     names = ["diora" if name == "diora_maf_star" else name for name in rows.name.unique()]
     models, clauses = {report.row(name).label: report.model(name) for name in names}, dict[str, list[str]]()
@@ -73,7 +75,7 @@ def priors(report: Report, rows: pd.DataFrame, metrics: Collection[str]) -> str:
         if having:
             clauses.setdefault(_listed([*dict.fromkeys(having)]), []).append(words)
     said = "; ".join(f"{_listed(words)} in {systems}" for systems, words in clauses.items())
-    return f" Added priors: {said}." if said else ""
+    return f" Help that their papers lack: {said}." if said else ""
 
 
 def _listed(words: list[str]) -> str:

@@ -129,9 +129,16 @@ class Report:
 
     def model(self, name: str) -> dict[str, Any]:
         """A row's model configuration as it was recorded, with that of its formulation; empty if it has none."""
-        prefix, runs = "{}/{}/".format(*self.row(name)), self._config.get("runs", {})
-        found: dict[str, Any] = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
+        found: dict[str, Any] = self._record(name).get("model", {})
         return found | found.get("formulation", {})
+
+    def epochs(self, name: str) -> int | None:
+        """Those of a row's schedule, without its warm start's; None if it has none."""
+        return self._record(name).get("schedule", {}).get("epochs")
+
+    def _record(self, name: str) -> dict[str, Any]:
+        prefix, runs = "{}/{}/".format(*self.row(name)), self._config.get("runs", {})
+        return next((run for key, run in runs.items() if key.startswith(prefix)), {})
 
     def paired(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` on one set of seeds, or an ablation would be one of seeds.

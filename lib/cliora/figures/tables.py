@@ -107,7 +107,8 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
         rows[name] = (label, str(own.seed.nunique()) if row.seeded else ABSENT, *cells)
     subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
     header = ["System", "Seeds", *(title for metric in metrics for title in (title_of(metric), "Reversed"))]
-    return _grouped(caption_of(forwards, subject, shown, both) + counting(forwards, metrics), header, rows, groups, ())
+    caption = caption_of(forwards, subject, shown, both) + counting(forwards, metrics) + _longer(forwards)
+    return _grouped(caption, header, rows, groups, ())
 
 
 def _table(report: Report, layout: _Layout) -> Table | None:
@@ -183,8 +184,15 @@ def _ingredients(report: Report) -> Table | None:
         for name, own in ours.groupby("name", sort=False)
     }
     subject = "From the release to the default, one change at a time, at one size"
-    caption = caption_of(report, subject, shown, ours) + counting(report, metrics)
+    caption = caption_of(report, subject, shown, ours) + counting(report, metrics) + _longer(report)
     return _grouped(caption, ["System", "Seeds", *map(title_of, metrics)], rows, _STEPS, range(2, 2 + len(metrics)))
+
+
+def _longer(report: Report) -> str:
+    """After a space, that the default's warm start had more steps than the other formulations'; or nothing."""
+    ours, theirs = report.epochs("diora"), report.epochs("diora_english")
+    said = f" With the teacher, DIORA trains for {ours} epochs; without, for {theirs}."
+    return said if ours and theirs and ours != theirs else ""
 
 
 def _grouped(
