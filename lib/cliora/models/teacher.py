@@ -1,12 +1,13 @@
 """Not in the paper: a small grammar, induced from the training captions, whose trees the chart learns to give.
 
 The chart finds short phrases, but not which way long ones branch. `Edges` reads that from the words that begin and
-end captions. The two together guide the first half of a PCFG's training, and likelihood alone the second. Nothing
-here prefers left to right: on captions that are read backwards, every quantity is the mirror image.
+end captions. The two together guide a few PCFGs, whose mean guides the teacher. Nothing here prefers left to right:
+on captions that are read backwards, every quantity is the mirror image.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
 import torch
@@ -18,6 +19,7 @@ from cliora.chart.simple_pcfg import Posterior, SimpleRules, inside_outside
 
 _NONTERMINALS, _PRETERMINALS = 16, 24
 _PASSES, _STEPS = 4, 400  # of EM over the captions, and the most steps
+_COMMITTEE = 4  # grammars that guide the teacher
 _GUIDANCE = 4.0  # turns a span's score into its log-potential
 
 
@@ -76,15 +78,31 @@ class Teacher(nn.Module):
         rules = self.root, self.rules, self.emission[tokens.T.to(self.emission.device)]
         return inside_outside(SimpleRules(*(x.cpu().double() for x in rules)), potentials)
 
+    def marginals(self, tokens: Tensor) -> Tensor:
+        """[B, C]: the probability that each span of `tokens` [B, n] is a node."""
+        return torch.cat([torch.ones(tokens.shape), *(p.sum(-1).float() for p in self.posterior(tokens).splits)], 1)
+
     @torch.no_grad()
     def fit(self, captions: Sequence[Tensor], marginals: Callable[[Tensor], Tensor]) -> None:
-        """Stepwise EM (Liang and Klein, 2009) on batches of word ids [B, n], in the order given.
+        """From batches of word ids [B, n], and the chart's `marginals` [B, C] for a batch.
 
-        `marginals` gives the chart's [B, C] for a batch.
+        EM ends in a local optimum, and likelihood does not tell the good ones. But they err in different places, so
+        the mean of a committee is a better guide than the chart.
         """
         if not (captions := [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]):
             return
-        edges, steps = Edges.of(captions, len(self.emission)), min(_PASSES * len(captions), _STEPS)
+        words = len(self.emission)
+        edges, committee = Edges.of(captions, words), [Teacher(words) for _ in range(_COMMITTEE)]
+        by_chart = cache(lambda tokens: marginals(tokens).cpu() + edges.scores(tokens))
+        for k, member in enumerate(committee):
+            first = k * len(captions) // _COMMITTEE
+            member.guided_em([*captions[first:], *captions[:first]], by_chart)
+        by_committee = cache(lambda x: sum(own.marginals(x) for own in committee) / _COMMITTEE + edges.scores(x))
+        self.guided_em(captions, by_committee)
+
+    def guided_em(self, captions: Sequence[Tensor], guide: Callable[[Tensor], Tensor]) -> None:
+        """Stepwise EM (Liang and Klein, 2009). In its first half, `guide` gives a score [B, C] to a batch's spans."""
+        steps = min(_PASSES * len(captions), _STEPS)
         frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=len(self.emission))[:, None] + 0.1
         frequency = frequency / frequency.sum()
         counts = [torch.ones(_NONTERMINALS), torch.randn(self.rules.shape).exp()]
@@ -92,9 +110,8 @@ class Teacher(nn.Module):
         counts = [0.3 * x for x in counts]
         for step in range(steps):
             self._set(counts, frequency)
-            tokens, potentials = captions[step % len(captions)], None
-            if 2 * step < steps:
-                potentials = _GUIDANCE * (marginals(tokens).cpu() + edges.scores(tokens))
+            tokens = captions[step % len(captions)]
+            potentials = _GUIDANCE * guide(tokens) if 2 * step < steps else None
             root, rules, words = (x.float() for x in self.posterior(tokens, potentials).counts)
             share = 0.3 * min(1, (20 / (step + 1)) ** 0.5)
             counts = [x * (1 - share) for x in counts]
