@@ -1,15 +1,14 @@
 import math
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from cliora.chart import cell_spans, span_marginals
+from cliora.chart import best_trees, cell_spans, span_marginals
 from cliora.chart.simple_pcfg import SimpleRules, inside_outside
 from cliora.models import FORMULATIONS, Cliora, ModelConfig, losses
-from cliora.models.teacher import Edges
+from cliora.models.teacher import Edges, Teacher
 from cliora.training import Examples, Schedule, predict, train
 
 
@@ -74,17 +73,29 @@ def test_the_edges_of_a_small_corpus_by_hand_and_in_the_mirror():
     torch.testing.assert_close(mirrored.scores(captions.flip(1))[:, order], edges.scores(captions))
 
 
+def sentences(count):
+    """(article noun) (verb (article noun))."""
+    rng, kinds = np.random.default_rng(0), [(0, 2), (2, 12), (12, 16), (0, 2), (2, 12)]
+    return torch.tensor([[int(rng.integers(*kind)) for kind in kinds] for _ in range(count)])
+
+
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("backwards", [False, True])
-def test_the_default_learns_which_way_a_language_branches(backwards):
-    """Captions are (article noun) (verb (article noun)), or the mirror image."""
-    rng, step = np.random.default_rng(0), -1 if backwards else 1
-    kinds = [(0, 2), (2, 12), (12, 16), (0, 2), (2, 12)]
-    examples = Examples([[int(rng.integers(*kind)) for kind in kinds][::step] for _ in range(1024)])
+def test_the_teacher_learns_which_way_a_language_branches(backwards, seed):
+    """Its guide knows the two noun phrases, and not which of them the verb joins."""
+    torch.manual_seed(seed)
+    tokens, teacher = sentences(1024).flip(1) if backwards else sentences(1024), Teacher(16)
+    guide = torch.tensor([{(0, 2): 1, (3, 5): 1, (0, 3): 0.5, (2, 5): 0.5}.get(span, 0) for span in cell_spans(5)])
+    teacher.fit(tokens.split(128), lambda batch: guide.expand(len(batch), -1))
+    found = dict(zip(cell_spans(5), teacher.marginals(tokens).mean(0).tolist(), strict=True))
+    assert min(found[0, 2], found[3, 5], found[(0, 3) if backwards else (2, 5)]) > 0.9
+
+
+def test_the_chart_learns_the_trees_of_its_teacher():
+    examples = Examples((tokens := sentences(1024)).tolist())
     model = Cliora(ModelConfig(vocabulary_size=16, word_dim=16, dim=16))
     history = train(model, examples, Examples(examples.tokens[:32]), Schedule(epochs=2, rate=0.02, negatives=8))
-    found = Counter(span for parse in predict(model, examples) for span in parse.spans)
-    for i, j in (0, 2), (2, 5), (3, 5):
-        assert found[(5 - j, 5 - i) if backwards else (i, j)] > 0.9 * len(examples)
+    assert [parse.spans for parse in predict(model, examples)] == best_trees(model.teacher.marginals(tokens), 5)
     assert history[-1]["val_teacher"] < math.log(14) / 4 / 2  # half of what guessing among the 14 trees would cost
 
 
