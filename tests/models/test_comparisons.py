@@ -124,7 +124,9 @@ def test_a_large_right_edge_bonus_is_right_branching(make_model, make_batch):
 
 def test_the_label_loss_is_a_cross_entropy_over_the_batchs_names(make_model, make_batch):
     model, batch = make_model(), replace(make_batch(2, 3), labels=torch.tensor([[7, 3, 7, -1], [3, 9, 9, 9]]))
-    scores = model.region_to_key(batch.features) / 8**0.5 @ model.to_query(model.words(torch.tensor([3, 7, 9, 0]))).T
+    names = torch.tensor([3, 7, 9, 0])
+    queries = model.to_query(model.words(names)) + model.own_query(names)
+    scores = model.region_to_key(batch.features) / 8**0.5 @ queries.T
     each = (
         F.cross_entropy(scores[0, :3], torch.tensor([1, 0, 1])),
         F.cross_entropy(scores[1], torch.tensor([0, 2, 2, 2])),

@@ -50,7 +50,7 @@ def test_resuming_gives_the_weights_of_an_uninterrupted_run(examples, make_model
     whole = Cliora(config)
     first, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
     history = train(whole, examples, examples, SCHEDULE)
-    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    assert history[-1]["train_reconstruction"] < history[0]["train_reconstruction"]
     train(first, examples, examples, replace(SCHEDULE, epochs=1), state=tmp_path / "state")
     again = train(resumed, examples, examples, SCHEDULE, state=tmp_path / "state")
     assert [epoch["val_loss"] for epoch in again] == [epoch["val_loss"] for epoch in history]
@@ -69,7 +69,7 @@ def test_the_epoch_of_lowest_validation_loss_is_kept(make_model):
     # Learning the training captions can only hurt on these validation captions.
     training, validation = Examples([[1, 2, 3], [4, 5, 6]] * 10), Examples([[1, 5, 3], [4, 2, 6], [3, 2, 4]])
     history = train(model, training, validation, replace(SCHEDULE, epochs=5), monitor=monitor)
-    best = np.argmin([epoch["val_loss"] for epoch in history])
+    best = 1 + np.argmin([epoch["val_loss"] for epoch in history[1:]])  # the first lacks the teacher's loss
     assert best < 4
     torch.testing.assert_close(model.state_dict(), seen[best], atol=0, rtol=0)
 
