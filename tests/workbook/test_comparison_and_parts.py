@@ -54,8 +54,10 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
     assert forms["diora_released"] == forms["cliora_released"] == FORMULATIONS["released"]
     assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["english"]
     assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["english"]
-    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 8  # five only decode differently
-    assert len(paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"].rows) == 13
+    assert replace(forms["to_our_losses"], head_word=False, plural_boxes=1) == own.model("cliora").config.formulation
+    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 11  # six only decode differently
+    table = paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"]
+    assert len(table.rows) == 2 + len(INGREDIENTS)
     by_length = {}
     for parse in own.parses("untrained", "val") + own.parses("untrained", "test"):  # it cannot see the words
         assert by_length.setdefault(len(parse.spans), parse.spans) == parse.spans

@@ -31,7 +31,7 @@ def test_values_arrive_as_papermill_sends_them(name, given, expected):
         ({"diora_epochs": 0}, "greater than 0"),
         ({"diora_rate": "nan"}, "parameter diora_rate"),
         ({"preset": "fast"}, "'quick', 'laptop' or 'paper'"),
-        ({"formulation": "paper"}, "'default', 'released' or 'printed'"),
+        ({"formulation": "paper"}, "'default', 'english', 'released' or 'printed'"),
         ({"out": 7}, "with -r"),
         ({"seeds": "1,1"}, "repeated"),
         ({"gamma": -1}, "parameter gamma = -1"),
