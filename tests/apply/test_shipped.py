@@ -1,22 +1,40 @@
 """The model in the package, and `cliora.parse`."""
 
 import io
+import runpy
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from cliora import InputError, parse
 from cliora.apply.applying import SHIPPED_MODEL
 from cliora.boxes import iou
 from cliora.corpus import load_corpus
-from cliora.models import load_checkpoint
+from cliora.models import Batch, Checkpoint, Cliora, ModelConfig, load_checkpoint
 from cliora.regions import OwlVitExtractor
 
 
 def test_the_shipped_model_is_small_and_fits_our_extractor():
     assert SHIPPED_MODEL.stat().st_size <= 15_000_000
     assert load_checkpoint(SHIPPED_MODEL).extractor == OwlVitExtractor().name
+
+
+def test_a_folded_model_scores_full_features_as_its_source_scores_reduced_ones():
+    folded = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "fold_shipped_model.py"))["folded"]
+    torch.manual_seed(0)
+    model = Cliora(ModelConfig(vocabulary_size=4, word_dim=5, dim=6, feature_dim=3)).eval()
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.5)
+    basis, mean = torch.randn(3, 16), torch.randn(16)
+    reduced = Batch(torch.tensor([[1, 2, 3]]), features=torch.randn(1, 7, 3))
+    full = replace(reduced, features=(reduced.features @ basis + mean) * 16**0.5)
+    ours = folded(Checkpoint(model, ("<unk>", "a", "b", "c"), "reduced", {}), basis, mean).model.encode(full)
+    theirs = model.encode(reduced)
+    torch.testing.assert_close((ours.cells, ours.word_scores), (theirs.cells, theirs.word_scores), atol=1e-4, rtol=1e-4)
 
 
 def test_captions_alone_need_no_download(run_python, tmp_path):
@@ -29,7 +47,7 @@ def test_captions_alone_need_no_download(run_python, tmp_path):
 def test_the_shipped_model_keeps_its_f1_on_text_alone(real_data, cliora, tmp_path):
     flickr = real_data / "flickr"
     (tmp_path / "pred").write_text(cliora("parse", flickr, "--split", "val", raw=True))
-    assert cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")[0]["corpus_f1"] > 61
+    assert cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")[0]["corpus_f1"] > 70
 
 
 def test_a_photograph_of_any_size_and_shape_gets_the_same_box(real_data):
