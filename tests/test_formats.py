@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from cliora.evaluation import read_results
 from cliora.figures import Report
@@ -39,6 +40,18 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
 
     for table, row in expected["rows"].items():
         assert read_results(folder, table).to_numpy().tolist() == [row]
+
+
+def test_a_version_1_model_keeps_its_teacher_and_its_lexicon(fixtures):
+    folder = fixtures / "formats" / "v1"
+    expected = json.loads((folder / "expected.json").read_text())["taught"]
+    model, stored = load_checkpoint(folder / "taught.safetensors").model, load_file(folder / "taught.safetensors")
+    assert model.teacher.is_fitted and torch.equal(model.lexicon.sums, stored["lexicon.sums"])
+
+    examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], RegionStore(folder / "regions.h5"))
+    losses = model(examples.batch([0, 1], torch.arange(4))).parts
+    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected["losses"], abs=1e-4)
+    assert [list(span) for span in model.parse(examples.batch([0], boxes=True))[0].spans] == expected["spans"]
 
 
 def test_a_version_2_region_store_opens_whole(fixtures):
