@@ -27,6 +27,7 @@ from cliora.regions import (
     extract_regions,
     import_features,
 )
+from cliora.regions.imported import find_features
 
 FEATURES, BOXES = np.arange(30, dtype=np.float32).reshape(5, 6), np.arange(20, dtype=np.float32).reshape(5, 4)
 ROWS = {7: slice(0, 2), 2**33: slice(2, 5)}
@@ -76,6 +77,26 @@ def test_imported_features_are_exact(write, tmp_path):
     with pytest.raises(InputError, match=r"no features for 1 image\(s\), such as 8"):
         import_features(tmp_path, PICTURES | {"8": Picture(Path("8"))}, tmp_path / "store.h5")
     assert len(RegionStore(tmp_path / "store.h5")) == 2  # the failed import left the earlier store whole
+
+
+def test_labels_are_found_a_folder_above_the_features(tmp_path, monkeypatch):
+    (own := tmp_path / "flickr30k").mkdir()
+    write_maf(own)
+    labels = (own / "val_detection_dict.json").rename(tmp_path / "aside")
+    without = find_features(own, PICTURES)
+    name, content = without.name, without.content
+    labels.rename(tmp_path / "val_detection_dict.json")
+
+    monkeypatch.chdir(own)
+    for folder in (tmp_path, own, Path()):
+        store = import_features(folder, PICTURES, tmp_path / "store.h5")
+        assert store["COCO_val2014_000000000007.jpg"].labels == ("dog", "hot dog")
+        found = find_features(folder, PICTURES)
+        assert found.name == name  # so a model that was trained without the labels still accepts these features
+        assert found.content != content  # and a store that was made without them is not reused
+
+    (own / "val_detection_dict.json").write_text(json.dumps({"7": {"classes": ["cat", "hat"]}}))
+    assert import_features(own, PICTURES, tmp_path / "own.h5")["COCO_val2014_000000000007.jpg"].labels == ("cat", "hat")
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,13 @@ class Features:
 
     @cached_property
     def name(self) -> str:
-        """The files do not say what made them, so their content stands for their extractor."""
-        return f"imported/{fingerprint([(file.name, file_fingerprint(file)) for file in self.files])}"
+        """The files do not say what made them, so the content of their own folder stands for their extractor."""
+        return _named([file for file in self.files if file.parent == self.files[0].parent])
+
+    @cached_property
+    def content(self) -> str:
+        """As `name`, with the labels that lie a folder above."""
+        return self.name if len({file.parent for file in self.files}) == 1 else _named(self.files)
 
     @property
     def one_vector_each(self) -> bool:
@@ -62,10 +67,10 @@ class Features:
 def find_features(folder: Path, pictures: Pictures) -> Features | None:
     """The features in `folder` or in a folder within it, if there are any."""
     for own in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
-        if any(own.glob(f"*{_HDF5}")):
-            return Features(
-                [f for end in (_HDF5, _INDEX, _DETECTIONS) for f in sorted(own.glob(f"*{end}"))], _read_hdf5
-            )
+        if banks := sorted(own.glob(f"*{_HDF5}")):
+            beside = [file for end in (_INDEX, _DETECTIONS) for file in sorted(own.glob(f"*{end}"))]
+            above = [file for file in map(_detections_of, banks) if file and file not in beside]
+            return Features([*banks, *beside, *above], _read_hdf5)
         if banks := [path for path in sorted(own.glob("*.hdf5")) if _index_of(path).is_file()]:
             return Features([*banks, *map(_index_of, banks)], _read_hdf5)
         if tables := [path for path in sorted(own.glob("*.tsv*")) if path.is_file() and is_feature_table(path)]:
@@ -84,6 +89,10 @@ def import_features(folder: str | Path, pictures: Pictures, path: str | Path, co
     return features.write(pictures, Path(path), count)
 
 
+def _named(files: list[Path]) -> str:
+    return f"imported/{fingerprint([(file.name, file_fingerprint(file)) for file in files])}"
+
+
 def _by_key(pictures: Pictures) -> dict[str, str]:
     keyed: dict[str, str] = {}
     for image in pictures:
@@ -96,14 +105,19 @@ def _index_of(path: Path) -> Path:
     return path.with_name(path.name.removesuffix(_HDF5).removesuffix(".hdf5") + _INDEX)
 
 
+def _detections_of(path: Path) -> Path | None:
+    """The regions' labels: beside their features or, as in MAF's release, a folder above."""
+    name = _index_of(path).name.replace(_INDEX, _DETECTIONS)
+    return next((file for file in (path.with_name(name), path.parent / ".." / name) if file.is_file()), None)
+
+
 def _read_hdf5(files: list[Path], pictures: Pictures) -> Entries:
     """All regions in one table, with each image's range of rows; or BAN's fixed number for each image."""
     wanted = _by_key(pictures)
     for path in (path for path in files if path.suffix == ".hdf5"):
-        index = _index_of(path)
-        detections = index.with_name(index.name.replace(_INDEX, _DETECTIONS))
+        index, detections = _index_of(path), _detections_of(path)
         rows = {str(key): row for key, row in read_pickled_dict(index).items() if image_key(str(key)) in wanted}
-        labels = _read_labels(detections) if detections.is_file() else {}
+        labels = _read_labels(detections) if detections else {}
         names = _MAF if path.name.endswith(_HDF5) else _BAN
         try:
             with h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 27) as file:

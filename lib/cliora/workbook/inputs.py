@@ -219,7 +219,7 @@ class Inputs:
         if name == "the photographs":
             return fingerprint(self._regions.contents)
         if name == "the features":
-            return self._regions.features.name if self._regions.features else None
+            return self._regions.features.content if self._regions.features else None
         return extractor_key(self._extractor) if name == f"the extractor {self._extractor.name}" else None
 
     @property

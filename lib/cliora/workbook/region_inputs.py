@@ -35,7 +35,7 @@ class RegionInputs:
     def imported(self, pictures: Mapping[str, Picture], count: int) -> RegionStore:
         features = self.features
         assert features
-        name = f"regions-{fingerprint(features.name, list(pictures), count, code_fingerprint(find_features))}.h5"
+        name = f"regions-{fingerprint(features.content, list(pictures), count, code_fingerprint(find_features))}.h5"
 
         def make(path: Path) -> None:
             log.info("importing the regions of %d images", len(pictures))
