@@ -37,6 +37,16 @@ def test_lines_come_at_once_then_soon_then_each_minute(monkeypatch, capsys):
     ]
 
 
+def test_a_slow_first_step_gives_no_estimate(monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    show_progress()
+    run = Progress("run", 1000)
+    clock[0] = 20
+    run.advance(loss=2.0)
+    assert capsys.readouterr().err.splitlines()[-1] == "run: 0%, loss 2.00; starting"
+
+
 def test_a_long_curve_stays_small_and_holds_the_means():
     run = Progress("run", 2000)
     for step in range(1024):

@@ -93,7 +93,7 @@ class Progress:
         self.name, self.total, self.done = name, total, done
         self._started = time.monotonic()
         self._first: tuple[float, int] | None = None  # the time, and the units done, after the first advance
-        self._done_before, self._curve, self._reports = done, _Curve(), list[str]()
+        self._curve, self._reports = _Curve(), list[str]()
         self._bar, self._due = None, self._started + _SECONDS_TO_FIRST_LINE
         if _lines.watched and log.isEnabledFor(logging.INFO):
             from IPython.display import display
@@ -126,11 +126,10 @@ class Progress:
         now = time.monotonic()
         if self.done >= self.total:
             return f"done in {_duration(now - self._started)}"
-        if self._first is None:
+        if self._first is None or self.done == self._first[1]:  # the first step also compiles and loads
             return "starting"
-        # The first step also compiles and loads, so it sets the pace only while there is no other.
-        since, before = self._first if self.done > self._first[1] else (self._started, self._done_before)
-        return f"about {_duration((now - since) / max(self.done - before, 1) * (self.total - self.done))} left"
+        since, before = self._first
+        return f"about {_duration((now - since) / (self.done - before) * (self.total - self.done))} left"
 
     def _frame(self) -> dict[str, str]:
         *earlier, latest = [html.escape(report) for report in self._reports] or [""]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from nbformat.v4 import new_output
 from PIL import Image
@@ -18,6 +19,7 @@ from cliora.corpus.partit import read_partit
 from cliora.figures import teaching
 from cliora.regions import OwlVitExtractor
 from cliora.synthetic import write_objects
+from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -91,3 +93,14 @@ def test_committed_outputs_keep_the_lasting_lines_and_shrink_the_pictures():
         178,
     )
     assert list(photograph.data) == ["image/jpeg"]
+
+
+def test_the_mirror_table_has_the_committed_means_of_both_directions():
+    flickr = figures.committed("flickr")
+    table = figures.mirror_table(flickr, figures.Report(flickr.folder, Settings(mirror=True).variant))
+    rows = pd.read_csv(flickr.folder / "results.csv").query("split == 'test' and metric == 'corpus_f1'")
+    means = rows.groupby(["system", "variant"]).value.mean()
+    shown = {row[0]: [float(cell.split()[0]) for cell in row[2:4]] for row in table.rows}
+    assert shown["Left branching"] == shown["Right branching"][::-1]
+    for label, variants in ("DIORA", ["default", "mirror"]), ("DIORA, English priors", ["english", "mirror+english"]):
+        assert shown[label] == means["diora"][variants].round(1).tolist()

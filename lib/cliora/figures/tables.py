@@ -94,15 +94,15 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     shown, groups = shown_split(forwards), (*_MIRRORED, ("Further systems", list(forwards.own)))
     names, metrics = [name for _, own in groups for name in own], list(HEADLINE[:2])
     sides = [report.rows(names, split=shown) for report in (forwards, backwards)]
-    both = pd.merge(*(side[side.metric.isin(metrics)] for side in sides), on=["name", "label", "seed", "metric"])
+    ahead, behind = (side[side.metric.isin(metrics)] for side in sides)
+    both = ahead.merge(behind, on=["name", "seed", "metric"], suffixes=("", "_reversed"))
     if both.empty:
         return None
     metrics, rows = [metric for metric in metrics if metric in set(both.metric)], {}
     for name, own in both.groupby("name", sort=False):
         row = forwards.row(name)
-        cells = [
-            summary(own[side][own.metric == m], not row.seeded) for m in metrics for side in ("value_x", "value_y")
-        ]
+        columns = [own[side][own.metric == metric] for metric in metrics for side in ("value", "value_reversed")]
+        cells = [summary(values, not row.seeded) for values in columns]
         label = "DIORA, no teacher" if name == "to_minimum_risk" else row.label
         rows[name] = (label, str(own.seed.nunique()) if row.seeded else ABSENT, *cells)
     subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
