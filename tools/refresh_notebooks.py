@@ -26,7 +26,7 @@ def shrink(data: dict[str, str]) -> None:
     if image.getcolors(_MOST_COLOURS):
         image.quantize(256).save(file, kind := "png", optimize=True)
     else:
-        image.save(file, kind := "jpeg", quality=82, subsampling=0)
+        image.save(file, kind := "jpeg", quality=72, subsampling=0)
     data[f"image/{kind}"] = base64.b64encode(file.getvalue()).decode()
 
 

@@ -40,7 +40,7 @@ def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch, req
     for split in ("val", "test"):
         assert expected <= set(zip(f1.system[f1.split == split], f1.variant[f1.split == split], strict=True))
     assert results.value.between(0, 100).all()
-    for pattern, count in (("*.pdf", 12), ("*.png", 11), ("*.md", 8), ("*.tex", 10)):
+    for pattern, count in (("*.pdf", 13), ("*.png", 12), ("*.md", 8), ("*.tex", 10)):
         assert len(list(out.glob(pattern))) == count
     assert not (out / "earlier").exists()  # so every kernel gave the code the same name
     assert "Induced trees" in request.getfixturevalue("compile_paper")(out / "paper.tex")
