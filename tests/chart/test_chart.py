@@ -84,9 +84,10 @@ def test_kernels_equal_pytorch_in_chunks_and_on_a_second_backward(composition, o
 
 @pytest.mark.parametrize("regions", [0, 1, 21])
 @pytest.mark.parametrize("sibling_first", [True, False])
-@pytest.mark.parametrize(("n", "outside"), [(1, True), (2, False), (2, True), (7, False), (7, True)])
-def test_the_small_chart_equals_pytorch_and_draws_the_same_dropout(regions, sibling_first, n, outside):
-    chart = Chart(85, sibling_first=sibling_first)  # 64 + 16 + 4 + 1 columns: every tile of the product
+@pytest.mark.parametrize("composition", ["per_split", "pooled"])
+@pytest.mark.parametrize(("n", "outside"), [(1, True), (2, False), (2, True), (7, False), (7, True), (11, True)])
+def test_the_small_chart_equals_pytorch_and_draws_the_same_dropout(regions, sibling_first, composition, n, outside):
+    chart = Chart(85, composition, sibling_first=sibling_first)  # 64 + 16 + 4 + 1 columns: every tile of the product
     leaves = normalize(torch.randn(11, n, 85), dim=-1).requires_grad_()
     context, mask = torch.randn(11, regions, 85, requires_grad=True), torch.arange(regions) <= torch.arange(11)[:, None]
     found = {}
@@ -112,7 +113,7 @@ def test_backward_keeps_no_vector_for_a_split(composition):
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         Chart(dim, composition, backend="numba")(torch.randn(batch, n, dim, requires_grad=True))
     one_vector_a_split = batch * (n**3 - n) // 2 * dim * 4
-    assert sum(storages.values()) < one_vector_a_split / (3 if composition == "pooled" else 5)  # with the table
+    assert sum(storages.values()) < one_vector_a_split / 3  # with the table
 
 
 def test_huge_scores_stay_finite():

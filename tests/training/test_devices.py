@@ -162,6 +162,7 @@ def test_triton_is_taken_only_if_it_runs_and_is_right(fault, cause, monkeypatch)
 
 
 def test_a_device_that_differs_from_the_cpu_stops_the_run(make_model, make_batch, monkeypatch):
+    monkeypatch.setattr(passes, "LARGEST_DIM", 0)
     model, batch = make_model(composition="per_split"), make_batch(6, 12)
     state, weights = torch.get_rng_state(), copy.deepcopy(model.state_dict())
     compare_with_cpu(model, batch)

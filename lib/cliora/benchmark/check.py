@@ -29,7 +29,7 @@ _TOLERANCES = {False: (1e-3, 0.05), True: (0.02, 0.25)}
 def check_device(name: str) -> dict[str, Any]:
     """One row for each model and path. `ok` is whether every path ran as asked and stayed within its tolerance."""
     device, rows = pick_device(name), []
-    models = [("pooled", 64), *((composition, LARGEST_DIM + 16) for composition in COMPOSITIONS)]
+    models = [(composition, dim) for dim in (64, LARGEST_DIM + 16) for composition in COMPOSITIONS]
     for composition, dim in models:
         model, batches = _problem(composition, dim)
         expected = _train(model, batches, torch.device("cpu"), "torch", False, False)

@@ -2,7 +2,8 @@
 
 A caption's C inside cells are followed by its C outside cells, if there are any, and its S splits lie in one row.
 `plan` has a line for each width of each pass: see `small._plan`. The arrays that `kernels_numba` reads have an
-axis for the captions, which here has length one. ``d_x`` is the gradient of x.
+axis for the captions, which here has length one. ``d_x`` is the gradient of x. Under ``per_split``, a width's cells go
+in chunks, whose splits fill the Q rows of `by_split`.
 """
 
 import math
@@ -14,6 +15,7 @@ from cliora.chart.kernels_support import accumulate, helper, kernel
 
 _mix, _mix_backward = kernels_numba.mix.body, kernels_numba.mix_backward.body
 _normalise, _normalise_backward = kernels_numba.normalise.body, kernels_numba.normalise_backward.body
+_collect, _spread = kernels_numba.collect.body, kernels_numba.spread.body
 
 
 @helper
@@ -80,6 +82,8 @@ def forward(
     no_bias: Array,
     penalty: Array,  # [B, M]: −∞ on padded regions. Without a fusion, M is zero
     scratch: Array,  # [B, n, D]
+    by_split: Array,  # [B, 2, Q, D]
+    per_split: bool,
     context: Array,  # [B, M, D]
     context_t: Array,  # [B, D, M]
     tables: Array,  # [B, R, 2D]
@@ -87,7 +91,8 @@ def forward(
     vectors: Array,  # [B, 2C, D], which comes with the leaves and the root
     scores: Array,  # [B, 2C, 1]
     splits: Array,  # [B, 2, S]: each split's score and weight
-    hidden: Array,  # [B, 2C, D]: Σ_k p_k·z_k
+    hidden: Array,  # [B, 2C, D]: Σ_k p_k·z_k, under `pooled`
+    active: Array,  # [B, 2C, ⌈n/8⌉, D]: where the outer ReLU passed, under `per_split`
     scales: Array,  # [B, 2, 2C, 1]: what gave each cell unit length, before the fusion and after
     unfused: Array,  # [B, C, D]
     attention: Array,  # [B, C, M]
@@ -99,22 +104,36 @@ def forward(
         x, score, total = vectors[b, start:end], scores[b, start:end], scratch[b, :count]
         lifted = count, 1, dim
         if k:  # Eq. 2 to 5
-            i, j = plan[line, 2], plan[line, 2] + count * k
-            _mix(
-                0,
-                table.reshape(len(table), 1, 2, dim),
-                table_scores[b],
-                operands[0, i:j].reshape(count, k),
-                operands[1, i:j].reshape(count, k),
-                splits[b, 0, i:j].reshape(count, 1, k),
-                splits[b, 1, i:j].reshape(count, 1, k),
-                score,
-                hidden[b, start:end].reshape(count, 1, 1, dim),
-                False,
-            )
-            _clear(total)
-            accumulate(total, hidden[b, start:end], outer, False)
-            _normalise(0, total.reshape(lifted), outer_bias, x.reshape(lifted), scales[b, 0, start:end])
+            step = by_split.shape[2] // k if per_split else count
+            for at in range(0, count, step):
+                c = min(step, count - at)
+                i, j, each = plan[line, 2] + at * k, plan[line, 2] + (at + c) * k, k if per_split else 1
+                z, p = (
+                    by_split[b, 0, : c * k] if per_split else hidden[b, start:end],
+                    splits[b, 1, i:j].reshape(c, 1, k),
+                )
+                _mix(
+                    0,
+                    table.reshape(len(table), 1, 2, dim),
+                    table_scores[b],
+                    operands[0, i:j].reshape(c, k),
+                    operands[1, i:j].reshape(c, k),
+                    splits[b, 0, i:j].reshape(c, 1, k),
+                    p,
+                    score[at : at + c],
+                    z.reshape(c, 1, each, dim),
+                    per_split,
+                )
+                products = by_split[b, 1, : c * k] if per_split else total
+                _clear(products)
+                accumulate(products, z, outer, False)
+                if per_split:
+                    bits = active[b, start + at : start + at + c].reshape(c, 1, active.shape[2], dim)
+                    _collect(
+                        0, products.reshape(c, 1, k, dim), outer_bias, p, total[at : at + c].reshape(c, 1, dim), bits
+                    )
+            bias = no_bias if per_split else outer_bias
+            _normalise(0, total.reshape(lifted), bias, x.reshape(lifted), scales[b, 0, start:end])
         if start < unfused.shape[1]:  # Eq. 1
             _copy(unfused[b, start:end], 0, x)
             _copy(total, 0, x)
@@ -141,9 +160,11 @@ def backward(
     group: int,
     plan: Array,
     operands: Array,
-    first: Array,  # this and the next two: of `Weights`
+    first: Array,  # this and the next three: of `Weights`
     second: Array,
     outer: Array,
+    outer_bias: Array,
+    per_split: bool,
     context: Array,  # from here to `weighted`, as `forward` left them
     context_t: Array,
     tables: Array,
@@ -152,6 +173,7 @@ def backward(
     scores: Array,
     splits: Array,
     hidden: Array,
+    active: Array,
     scales: Array,
     unfused: Array,
     attention: Array,
@@ -167,6 +189,7 @@ def backward(
     d_tables: Array,
     d_table_scores: Array,
     scratch: Array,  # [G, 2, n, D]
+    by_split: Array,  # [G, 2, Q, D]
     d_attention: Array,  # [G, n, M]
 ) -> None:
     dim, d_table, rows = len(outer), d_tables[group], tables.shape[1]
@@ -203,24 +226,35 @@ def backward(
                 _copy(d_x, 0, d_total)
                 accumulate(d_x, d_logits, context[b], False)
             if k:
-                i, j, scale = plan[line, 2], plan[line, 2] + count * k, scales[b, 0, start:end]
-                _normalise_backward(0, x.reshape(lifted), scale, grad, passed, d_biases[group, 1:])
-                accumulate(d_outer[group], d_total, hidden[b, start:end], True)
-                _clear(d_hidden)
-                accumulate(d_hidden, d_total, outer, False)
-                _mix_backward(
-                    0,
-                    tables[b].reshape(rows, 1, 2, dim),
-                    operands[0, i:j].reshape(count, k),
-                    operands[1, i:j].reshape(count, k),
-                    splits[b, 0, i:j].reshape(count, 1, k),
-                    splits[b, 1, i:j].reshape(count, 1, k),
-                    scores[b, start:end],
-                    d_splits[b, 0, i:j].reshape(count, 1, k),
-                    d_splits[b, 1, i:j].reshape(count, 1, k),
-                    d_score,
-                    d_hidden.reshape(count, 1, 1, dim),
-                    d_table.reshape(rows, 1, 2, dim),
-                    d_table_scores[group],
-                    False,
-                )
+                scale, d_bias = scales[b, 0, start:end], d_biases[group, 2 if per_split else 1 :]
+                _normalise_backward(0, x.reshape(lifted), scale, grad, passed, d_bias)
+                step = by_split.shape[2] // k if per_split else count
+                for at in range(0, count, step):
+                    c = min(step, count - at)
+                    i, j, each = plan[line, 2] + at * k, plan[line, 2] + (at + c) * k, k if per_split else 1
+                    p, d_p = splits[b, 1, i:j].reshape(c, 1, k), d_splits[b, 1, i:j].reshape(c, 1, k)
+                    d_products, d_z = d_total, d_hidden
+                    if per_split:  # as in `fused`
+                        d_products, d_z = by_split[group, 0, : c * k], by_split[group, 1, : c * k]
+                        bits = active[b, start + at : start + at + c].reshape(c, 1, active.shape[2], dim)
+                        masked = d_products.reshape(c, 1, k, dim)
+                        _spread(0, passed[at : at + c], bits, outer_bias, p, masked, d_p, d_biases[group, 1:])
+                    _clear(d_z)
+                    accumulate(d_z, d_products, outer, False)
+                    _mix_backward(
+                        0,
+                        tables[b].reshape(rows, 1, 2, dim),
+                        operands[0, i:j].reshape(c, k),
+                        operands[1, i:j].reshape(c, k),
+                        splits[b, 0, i:j].reshape(c, 1, k),
+                        p,
+                        scores[b, start + at : start + at + c],
+                        d_splits[b, 0, i:j].reshape(c, 1, k),
+                        d_p,
+                        d_score[at : at + c],
+                        d_z.reshape(c, 1, each, dim),
+                        d_table.reshape(rows, 1, 2, dim),
+                        d_table_scores[group],
+                        per_split,
+                    )
+                    accumulate(d_outer[group], d_products, d_z if per_split else hidden[b, start:end], True)

@@ -84,7 +84,7 @@ class Chart(nn.Module):
     def takes_small(self, leaves: Tensor) -> bool:
         """Whether `small` serves these `leaves`, if they have no fusion or an `Attention`. It never takes bf16."""
         numba = leaves.is_cpu and resolve_backend(self.backend, "cpu") == "numba"
-        return numba and self.composition == "pooled" and leaves.shape[-1] <= LARGEST_DIM
+        return numba and leaves.shape[-1] <= LARGEST_DIM
 
     def forward(self, leaves: Tensor, fuse: Callable[[Tensor], Tensor] | None = None, *, outside: bool = True) -> Cells:
         """Run the passes over unit vectors `leaves` [B, n, D].
@@ -92,15 +92,16 @@ class Chart(nn.Module):
         `fuse` maps the inside vectors of one width, [B, c, D], to their fused form (Eq. 1).
         """
         batch, n, dim = leaves.shape
-        size = n * (n + 1) // 2
+        size, per_split = n * (n + 1) // 2, self.composition == "per_split"
         left, right = self.layer1.weight.split(dim, dim=1)
         first = torch.cat([left, self.bilinear.T])
         weights = Weights(first, right, self.layer1.bias, self.layer2.weight, self.layer2.bias)
         if self.takes_small(leaves) and (fuse is None or isinstance(fuse, Attention)):
             root = unit(self.root) if outside else None
-            inner, score, outer, outer_score, *splits = small_passes(leaves, root, weights, fuse, self.sibling_first)
+            filled = small_passes(leaves, root, weights, fuse, self.sibling_first, per_split)
+            inner, score, outer, outer_score, *splits = filled
             return Cells(inner, score, splits, outer, outer_score) if outside else Cells(inner, score, splits)
-        table = make_table(self.backend, leaves, (3 if outside else 2) * size, weights, self.composition == "per_split")
+        table = make_table(self.backend, leaves, (3 if outside else 2) * size, weights, per_split)
 
         def fused(level: Tensor) -> Tensor:  # [c, B, D], as every level is until it is returned
             return (fuse(level.transpose(0, 1)).transpose(0, 1) if fuse else level).contiguous()

@@ -1,4 +1,4 @@
-"""Both passes of a small `pooled` chart as one operation, on a CPU.
+"""Both passes of a small chart as one operation, on a CPU.
 
 While vectors are short, calling PyTorch for each width takes longer than the width's arithmetic. So the kernels
 of `kernels_small` do all of it, the paper's fusion included. Any other fusion takes `fused`, a width at a time.
@@ -16,6 +16,7 @@ from cliora.chart import layout
 from cliora.chart.table import Weights
 
 LARGEST_DIM = 192  # beyond it, the weights no longer stay in a core's cache
+_CHUNK = 48  # splits, whose vectors stay in a core's nearest cache
 _GROUPS = 8  # of captions, each with its own sum of the weights' gradient, so the threads' number changes nothing
 
 
@@ -38,7 +39,12 @@ class Attention(NamedTuple):
 
 
 def small_passes(
-    leaves: Tensor, root: Tensor | None, weights: Weights, attention: Attention | None, sibling_first: bool
+    leaves: Tensor,
+    root: Tensor | None,
+    weights: Weights,
+    attention: Attention | None,
+    sibling_first: bool,
+    per_split: bool = False,
 ) -> tuple[Tensor, ...]:
     """The inside vectors and scores, the outside ones (empty without a `root` [D]), and each width's split scores."""
     batch, n, dim = leaves.shape
@@ -49,7 +55,8 @@ def small_passes(
         context, penalty = attention.context.to(leaves.dtype), attention.penalty().to(leaves.dtype)
         gammas = (leaves.new_full((batch, count, context.shape[1]), attention.gamma) for count in range(n, 0, -1))
         noise = torch.cat([F.dropout(gamma, attention.dropout, inplace=True) for gamma in gammas], 1)
-    return _Passes.apply(_plan(n, root is not None, sibling_first), penalty, noise, leaves, root, context, *weights)
+    plan = _plan(n, root is not None, sibling_first)
+    return _Passes.apply(plan, per_split, penalty, noise, leaves, root, context, *weights)
 
 
 @lru_cache(maxsize=256)
@@ -89,6 +96,7 @@ class _Passes(torch.autograd.Function):
     def forward(
         ctx: Any,
         plan: tuple[Tensor, Tensor],
+        per_split: bool,
         penalty: Tensor,
         noise: Tensor,
         leaves: Tensor,
@@ -109,14 +117,16 @@ class _Passes(torch.autograd.Function):
         state = (
             *(context.contiguous(), context.mT.contiguous()),
             *(new(batch, size + cells, 2 * dim), new(batch, size + cells, 1), vectors, scores, splits),
-            *(new(batch, cells, dim), new(batch, 2, cells, 1), new(batch, noise.shape[1], dim)),
-            *(torch.empty_like(noise), noise),
+            new(batch, 0 if per_split else cells, dim),
+            new(batch, cells if per_split else 0, (n + 7) // 8, dim, dtype=torch.uint8),
+            *(new(batch, 2, cells, 1), new(batch, noise.shape[1], dim), torch.empty_like(noise), noise),
         )
         transposed = (weight.t().contiguous() for weight in weights)
-        kernels_small.forward(batch, *plan, *transposed, leaves.new_zeros(dim), penalty, new(batch, n, dim), *state)
-        ctx.n, ctx.plan = n, plan
+        scratch = new(batch, n, dim), new(batch, 2, max(n, _CHUNK) * per_split, dim)
+        kernels_small.forward(batch, *plan, *transposed, leaves.new_zeros(dim), penalty, *scratch, per_split, *state)
+        ctx.n, ctx.plan, ctx.per_split = n, plan, per_split
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(weights[0], weights[1], weights[3], *state)
+        ctx.save_for_backward(*weights[:2], *weights[3:], *state)
         outputs = vectors[:, :size], scores[:, :size, 0], vectors[:, size:], scores[:, size:, 0]
         return tuple(output.clone() for output in (*outputs, *_by_width(splits[:, 0], n)))
 
@@ -125,7 +135,7 @@ class _Passes(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         from cliora.chart import kernels_small
 
-        first, second, outer, *state = ctx.saved_tensors
+        weights, state = [x.contiguous() for x in ctx.saved_tensors[:4]], ctx.saved_tensors[4:]
         context, _, tables, table_scores, vectors, scores, splits, *_ = state
         n, (batch, cells, dim), new = ctx.n, vectors.shape, vectors.new_empty
         size, groups = n * (n + 1) // 2, min(batch, _GROUPS)
@@ -135,11 +145,12 @@ class _Passes(torch.autograd.Function):
             if grad is not None:
                 place.copy_(grad)
         sums = [vectors.new_zeros(groups, rows, dim) for rows in (2 * dim, dim, dim, 3)]
-        shapes = tables.shape[1:], table_scores.shape[1:], (2, n, dim), (n, context.shape[1])
-        weights, scratch = (x.contiguous() for x in (first, second, outer)), (new(groups, *shape) for shape in shapes)
+        by_split = 2, max(n, _CHUNK) * ctx.per_split, dim
+        shapes = tables.shape[1:], table_scores.shape[1:], (2, n, dim), by_split, (n, context.shape[1])
+        scratch = (new(groups, *shape) for shape in shapes)
         gradients = d_vectors, d_scores, d_splits, d_context, *sums
-        kernels_small.backward(groups, *ctx.plan, *weights, *state, *gradients, *scratch)
+        kernels_small.backward(groups, *ctx.plan, *weights, ctx.per_split, *state, *gradients, *scratch)
         d_first, d_second, d_outer, d_biases = (total.sum(0) for total in sums)
         d_root = d_vectors[:, -1].sum(0) if cells > size else None
         d_weights = Weights(d_first, d_second, d_biases[0], d_outer, d_biases[1])
-        return None, None, None, d_vectors[:, :n], d_root, d_context, *d_weights
+        return None, None, None, None, d_vectors[:, :n], d_root, d_context, *d_weights
