@@ -94,7 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run, "run notebooks through papermill")
     run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)")
     run.add_argument("--data", metavar="DIR", help="a corpus folder or a caption file (default: the built-in scenes)")
-    run.add_argument("--preset", choices=["quick", "laptop", "paper"], help="size and schedule (default: laptop)")
+    run.add_argument(
+        "--preset", choices=["quick", "laptop", "overnight", "paper"], help="size and schedule (default: laptop)"
+    )
     run.add_argument("--out", metavar="DIR", help="the results folder (default: runs/<corpus>)")
     run.add_argument(
         "-p",

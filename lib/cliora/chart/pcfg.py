@@ -64,12 +64,20 @@ def labelled_marginals(rules: Rules | FactoredRules) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def decode(rules: Rules | FactoredRules, *, minimum_risk: bool = False) -> list[tuple[Span, ...]]:
-    """The most probable labelled tree (Viterbi) or the tree with the most expected spans, without labels."""
+def decode(
+    rules: Rules | FactoredRules, *, minimum_risk: bool = False, right_edge: float = 0.0
+) -> list[tuple[Span, ...]]:
+    """The most probable labelled tree (Viterbi) or the tree with the most expected spans, without labels.
+
+    In the latter, a span that ends its sequence counts `right_edge` more.
+    """
     batch, n, _ = rules.emission.shape
     # With maxima for sums, the derivative is one on the nodes of the best tree and zero elsewhere.
     _, marginals = _derivative(rules, not minimum_risk, False)
     scores = torch.cat([marginals.new_zeros(batch, n), marginals.sum(-1)], 1)
+    if minimum_risk and right_edge:
+        ends = scores.new_tensor([j for _, j in layout.cell_spans(n)])
+        scores = scores + right_edge * (ends == (n if rules.lengths is None else rules.lengths[:, None]))
     return best_trees(scores, n, rules.lengths)
 
 

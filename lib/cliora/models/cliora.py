@@ -19,7 +19,7 @@ from cliora.models import losses
 from cliora.models.base import Losses, Model, word_table
 from cliora.models.batch import Batch, Shard
 from cliora.models.config import Formulation, ModelConfig
-from cliora.models.grounding import ground, parses_with_boxes, plurals, region_prior
+from cliora.models.grounding import ground, parses_with_boxes, plurals, region_prior, with_relative_prior
 from cliora.models.lexicon import Lexicon, Phrases, observations, quantile_boxes, weigh_phrases
 from cliora.models.matching import best_region_scores, soft_region_scores
 from cliora.models.teacher import Teacher
@@ -266,6 +266,8 @@ class Cliora(Model):
             word_scores = word_scores + cell_scores[:, : words.shape[1]]
         if batch.boxes is not None and config.formulation.region_prior:
             word_scores = word_scores + config.formulation.region_prior * region_prior(batch.boxes)[:, None]
+        if batch.boxes is not None and config.formulation.relative_prior:
+            word_scores = with_relative_prior(word_scores, batch.boxes, batch.mask, config.formulation.relative_prior)
         return Encoding(cells, batch.without_padding(word_scores), cell_scores)
 
     @torch.no_grad()

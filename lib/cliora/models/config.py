@@ -38,6 +38,9 @@ class Formulation:
     softmax_per_word: bool = parameter(False, "a softmax for each word (Eq. 11); otherwise each caption", images=True)
     unit_words: bool = parameter(True, "a word's vector is scaled to unit length", images=True, decoding=True)
     region_prior: float = parameter(0.0, "the weight of log(a box's area / its rank)", images=True, decoding=True)
+    relative_prior: float = parameter(
+        0.0, "a further weight of that, in deviations of each word's scores", images=True, decoding=True
+    )
     span_votes: bool = parameter(False, "a node adds its own score (Eq. 8) to its word's", images=True, decoding=True)
     averaging: float = parameter(0.0, "keep a running mean of the weights, with this decay a step", lt=1)
     minimum_risk: bool = parameter(False, "the tree with the most expected spans; otherwise CKY", decoding=True)

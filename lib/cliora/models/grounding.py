@@ -22,6 +22,17 @@ def region_prior(boxes: Tensor) -> Tensor:
     return (area / area.amax(1, keepdim=True) / rank).log()
 
 
+def with_relative_prior(scores: Tensor, boxes: Tensor, mask: Tensor | None, weight: float) -> Tensor:
+    """`scores` [B, n, M] plus `region_prior`, in units of each row's deviation over the regions in `mask` [B, M].
+
+    So one `weight` is the same help to every model, whatever the scale of its scores.
+    """
+    real = torch.ones_like(scores) if mask is None else mask[:, None].expand_as(scores).to(scores.dtype)
+    share = real / real.sum(-1, keepdim=True)
+    variance = (share * (scores - (share * scores).sum(-1, keepdim=True)) ** 2).sum(-1, keepdim=True)
+    return scores + weight * variance.sqrt().clamp_min(1e-6) * region_prior(boxes)[:, None]
+
+
 def plurals(words: Sequence[str]) -> Tensor:
     """[V]: which of a vocabulary's words are spelt like the English plural of another."""
     known = set(words)

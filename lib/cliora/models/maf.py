@@ -11,6 +11,7 @@ from cliora.chart.layout import cell_spans, membership
 from cliora.errors import InputError
 from cliora.models.base import Losses, Model, parameter, word_table, zero_layer
 from cliora.models.batch import Batch
+from cliora.models.grounding import choose_boxes, plurals, with_relative_prior
 from cliora.models.losses import image_cross_entropy
 from cliora.models.matching import best_region_scores
 from cliora.structure import Box, Span
@@ -26,14 +27,42 @@ class MafConfig:
     # MAF only. Its scores are plain dot products, so the inputs' lengths weigh the labels against the features.
     word_length: float = parameter(6.0, "the first length of a word's vector; GloVe's is about 6")
     feature_scale: float = parameter(1.0, "multiplies the projected features")
+    # Not in the papers: the help that `Formulation` has under the same names.
+    relative_prior: float = 0.0
+    head_word: bool = False
+    plural_boxes: int = 1
 
 
 class _WordMatcher(Model):
-    config_type = MafConfig
+    config_type, decoding = MafConfig, ("relative_prior", "head_word", "plural_boxes")
+    config: MafConfig
+    plural: Tensor
+
+    def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
+        super().__init__()
+        self.config = config
+        self.register_buffer("plural", torch.zeros(config.vocabulary_size, dtype=torch.bool), persistent=False)
 
     @classmethod
     def build(cls, config: MafConfig, word_vectors: Tensor | None, words: Sequence[str]) -> Self:
-        return cls(config, word_vectors)
+        model = cls(config, word_vectors)
+        model.plural[: len(words)] = plurals(words)
+        return model
+
+    def _choose(self, scores: Tensor, batch: Batch) -> list[dict[Span, Box]]:
+        """The best box for each cell's `scores` [B, C, M]. Ties go to the largest."""
+        if batch.boxes is None:
+            raise InputError("grounding needs a batch with boxes")
+        config, spans = self.config, cell_spans(batch.tokens.shape[1])
+        last = [j - 1 for _, j in spans]
+        scores = scores[:, last] if config.head_word else scores
+        if config.relative_prior:
+            scores = with_relative_prior(scores, batch.boxes, batch.mask, config.relative_prior)
+        order = (batch.boxes[..., 2:] - batch.boxes[..., :2]).prod(-1).argsort(dim=1, descending=True, stable=True)
+        scores = batch.without_padding(scores).take_along_dim(order[:, None], 2)
+        boxes = batch.boxes.take_along_dim(order[..., None], 1)
+        chosen = choose_boxes(scores, boxes, self.plural[batch.tokens[:, last]], config.plural_boxes)
+        return [dict(zip(spans, map(tuple, own), strict=True)) for own in chosen.tolist()]
 
 
 class MafStar(_WordMatcher):
@@ -46,8 +75,7 @@ class MafStar(_WordMatcher):
         return ("word_length", "feature_scale") if cls is MafStar else ()
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
         self.to_query = nn.Linear(config.word_dim, config.dim, bias=False)
         nn.init.normal_(self.to_query.weight)
@@ -63,7 +91,7 @@ class MafStar(_WordMatcher):
         """A phrase takes the region of its highest score over all its words."""
         scores = self.to_query(self.words(batch.tokens)) @ self.to_key(batch.regions()).transpose(1, 2)  # [B, n, M]
         widths = range(1, scores.shape[1] + 1)
-        return _choose(torch.cat([scores.unfold(1, width, 1).amax(-1) for width in widths], 1), batch)
+        return self._choose(torch.cat([scores.unfold(1, width, 1).amax(-1) for width in widths], 1), batch)
 
 
 class Maf(_WordMatcher):
@@ -76,8 +104,8 @@ class Maf(_WordMatcher):
         return ("dim", "train_words") if cls is Maf else ()
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
-        super().__init__()
-        self.config, dim = config, config.word_dim
+        super().__init__(config)
+        dim = config.word_dim
         scale = config.word_length / dim**0.5  # the vectors come standardised
         self.words = word_table((config.vocabulary_size, dim), word_vectors, train=True, scale=scale)
         self.to_key = zero_layer(config.feature_dim, dim)  # W_f
@@ -99,7 +127,7 @@ class Maf(_WordMatcher):
     def ground(self, batch: Batch) -> list[dict[Span, Box]]:
         spans = torch.tensor([cell_spans(batch.tokens.shape[1])], device=batch.tokens.device)
         phrases, regions = self._encode(batch, spans)
-        return _choose(phrases @ regions.transpose(1, 2), batch)
+        return self._choose(phrases @ regions.transpose(1, 2), batch)
 
     def _encode(self, batch: Batch, spans: Tensor) -> tuple[Tensor, Tensor]:
         """Phrases [B, P, E], as their words weighted by how well each finds a region, and regions [B, M, E]."""
@@ -109,16 +137,3 @@ class Maf(_WordMatcher):
         logits = batch.without_padding(words @ regions.transpose(1, 2) / words.shape[2] ** 0.5)
         attention = logits.softmax(-1).amax(-1)[:, None].exp() * membership(spans, words.shape[1])  # [B, P, n]
         return attention / attention.sum(-1, keepdim=True).clamp_min(1e-8) @ self.to_phrase(words), regions
-
-
-def _choose(scores: Tensor, batch: Batch) -> list[dict[Span, Box]]:
-    """The best box for each cell's `scores` [B, C, M]. Ties go to the largest."""
-    if batch.boxes is None:
-        raise InputError("grounding needs a batch with boxes")
-    scores, areas = batch.without_padding(scores), (batch.boxes[..., 2:] - batch.boxes[..., :2]).prod(-1)
-    chosen = torch.where(scores == scores.amax(-1, keepdim=True), areas[:, None], -torch.inf).argmax(-1)
-    spans = cell_spans(batch.tokens.shape[1])
-    return [
-        {span: tuple(boxes[region]) for span, region in zip(spans, regions, strict=True)}
-        for boxes, regions in zip(batch.boxes.tolist(), chosen.tolist(), strict=True)
-    ]

@@ -33,12 +33,13 @@ class PcfgConfig:
     joint_dim: int = parameter(512, "VC-PCFG: of the space in which spans meet images")
     alignment_weight: float = parameter(0.01, "VC-PCFG: of the loss that matches spans to images")
     margin: float = parameter(0.2, "VC-PCFG: of that loss's hinge")
-    head_initial: float = parameter(0.0, "not in the papers: how far the first rules favour right branching")
+    head_initial: float = parameter(0.0, "not in the papers: a right-branching start; from about 10, a ban on the left")
     minimum_risk: bool = parameter(False, "the tree with the most expected spans; the papers decode by Viterbi")
+    right_edge: float = 0.0  # not in the papers: under minimum risk, a bonus for spans that end the caption
 
 
 class CompoundPcfg(Model):
-    kind, config_type, decoding = "pcfg", PcfgConfig, ("minimum_risk",)
+    kind, config_type, decoding = "pcfg", PcfgConfig, ("minimum_risk", "right_edge")
     config: PcfgConfig
     parsed_together = 32  # each has its own table of rules
 
@@ -107,4 +108,5 @@ class CompoundPcfg(Model):
     def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
         """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
         rules = self._factored(batch.tokens, compound.mode(self.moments(batch, lengths)), lengths)
-        return [Parse(tree) for tree in decode(rules, minimum_risk=self.config.minimum_risk)]
+        trees = decode(rules, minimum_risk=self.config.minimum_risk, right_edge=self.config.right_edge)
+        return [Parse(tree) for tree in trees]

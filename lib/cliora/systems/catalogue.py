@@ -10,7 +10,7 @@ from cliora.systems import presets
 from cliora.systems.parameters import sizes_of
 from cliora.systems.system import System
 
-_CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "averaging")}
+_CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "averaging", "plateau")}
 _CHART |= {"formulation": "formulation_fields"}
 diora = System("diora", Cliora, label="DIORA", parameters=_CHART | {"epochs": "diora_epochs", "rate": "diora_rate"})
 cliora = System(
@@ -50,7 +50,7 @@ ABLATIONS: dict[str, System] = _by_name(
 
 
 def _comparison(system: str, model: type[Model], label: str, sizes: presets.Sizes, *reads: str, **fixed: Any) -> System:
-    parameters = sizes_of(model) | {"epochs": "comparison_epochs", "max_length": "max_length"}
+    parameters = sizes_of(model) | {"epochs": "comparison_epochs", "max_length": "max_length", "plateau": "plateau"}
     fixed |= {"negatives": 0}
     return System(system, model, label=label, fields=fixed, reads=reads, parameters=parameters, presets=sizes)
 

@@ -9,7 +9,7 @@ from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import unknown_name
 from cliora.models import CompoundPcfg, Formulation, Maf, MafStar, Model, Vgnsl, VlGrammar
 from cliora.systems.presets import preset_values
-from cliora.systems.values import Count, Names, Rate, Text, checked_type, refusal
+from cliora.systems.values import Count, Names, Rate, Text, Weight, checked_type, refusal
 
 Batch = Annotated[Count, Field(gt=1)]
 PRESET: Any = ...  # in place of a default: `preset_values` always has one
@@ -57,7 +57,7 @@ class _Declared(BaseModel):
         None, "the folder with the photographs or features that a caption file names", shown="that of `data`"
     )
     encoding: Text | None = declare(None, "of the caption files, such as `gbk` or `cp1251`", shown="see data.md")
-    preset: Literal["quick", "laptop", "paper"] = declare("laptop", "size and schedule")
+    preset: Literal["quick", "laptop", "overnight", "paper"] = declare("laptop", "size and schedule")
 
     keep_punctuation: bool = declare(False, "train and score with punctuation", shapes="trees")
     mirror: bool = declare(False, "read every caption backwards: the test of a branching bias", shapes="trees")
@@ -96,10 +96,16 @@ class _Declared(BaseModel):
     cliora_epochs: Count = declare(PRESET, "also of every ablation")
     diora_rate: Rate = declare(PRESET, "Adam's learning rate in the warm start")
     cliora_rate: Rate = declare(PRESET, "and after it")
+    plateau: Annotated[Weight, Field(lt=1)] = declare(
+        PRESET, "stop after an epoch that lowers the validation loss by less than this share; at 0, never"
+    )
     batch_size: Batch = declare(PRESET, "of DIORA and CLIORA, over all processes")
     max_length: Count = declare(PRESET, "longer captions are not trained on. All are scored")
     negatives: Count = declare(100, "words that reconstruction ranks against")
     bf16: bool = declare(False, "DIORA's and CLIORA's matrix products in bfloat16, on a device that has it")
+    decoding: Literal["own", "plain", "helped"] = declare(
+        "own", "`plain` decodes every system as its paper does, and `helped` gives each the same help"
+    )
     comparison_epochs: Count | None = declare(None, "of every PCFG, VG-NSL and MAF", shown="preset")
     vlgrammar_epochs: Count | None = declare(None, "of VLGrammar and its ablations", shown="preset")
     trained_on: Names = declare(

@@ -1,6 +1,7 @@
 """Sizes and schedules. `paper` has the published ones; the others were chosen on validation.
 
 Beside the presets' names, ``scenes`` is `laptop` on the built-in corpus, and ``bags`` is `laptop` on that category.
+A system that has no ``overnight`` takes its ``laptop``.
 """
 
 from collections.abc import Mapping
@@ -17,19 +18,26 @@ _SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 5e-3, "cliora_rat
 _PARAMETERS: Sizes = {
     "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
     "laptop": _SHORT | {"dim": 64, "max_length": 14},
+    "overnight": _SHORT
+    | {"dim": 128, "max_length": 16, "diora_epochs": 30, "cliora_epochs": 10, "plateau": 0.005}
+    | {"seeds": (0, 1, 2, 3)},
     "paper": {"dim": 400, "max_length": 40, "batch_size": 64, "seeds": (0, 1, 2, 3), "categories": tuple(CLASSES)}
     | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5},
+}
+# Weights that start at Normal(0, 1) need other learning rates.
+_NORMAL_WEIGHTS: Sizes = {
+    "laptop": {"diora_rate": 5e-2, "cliora_rate": 1e-5},
+    "overnight": {"diora_rate": 3e-2, "cliora_rate": 1e-4},
 }
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that follow from the `given` preset, formulation and data. A wrong name is refused later."""
     preset, formulation = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
-    values = _PARAMETERS.get(preset, _PARAMETERS["laptop"]) | asdict(
-        FORMULATIONS.get(formulation, FORMULATIONS["default"])
-    )
-    if preset == "laptop" and values["initialisation"] == "normal":  # such weights need other learning rates
-        values |= {"diora_rate": 5e-2, "cliora_rate": 1e-5}
+    values = {"plateau": 0.0} | _PARAMETERS.get(preset, _PARAMETERS["laptop"])
+    values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
+    if values["initialisation"] == "normal":
+        values |= _NORMAL_WEIGHTS.get(preset, {})
     if given.get("sweep"):
         values |= {"ablations": ()}
     if given.get("data") is not None:
@@ -43,7 +51,12 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-SCENES = {"quick": (200, 30), "laptop": (1500, 200), "paper": (10_000, 1000)}  # for training, and each held out
+SCENES = {
+    "quick": (200, 30),
+    "laptop": (1500, 200),
+    "overnight": (5000, 500),
+    "paper": (10_000, 1000),
+}  # for training, and each held out
 
 # By preset: fields of a model's configuration and of its `Schedule`.
 _GRAMMAR = {"momentum": 0.75, "clip": 3.0, "epochs": 1, "rate": 1e-2}
@@ -52,6 +65,7 @@ _SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
 _LARGER = _NARROW | {"nonterminals": 16, "preterminals": 32, "head_initial": 24.0, "vocabulary_size": 1000}
 PCFG: Sizes = {
     "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
+    "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0},
     "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
     "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
@@ -87,6 +101,7 @@ class ObjectSizes(NamedTuple):
 OBJECTS = {
     "paper": ObjectSizes((4000, 1000), 256),
     "laptop": ObjectSizes((600, 200), 32, smallest_crop=0.5),
+    "overnight": ObjectSizes((600, 200), 32, smallest_crop=0.5),
     "quick": ObjectSizes((24, 8), 16),
 }
 _CLUSTERING = {"width": 8, "entropy_weight": 2.0, "temperature": 0.3, "heads": 4, "rate": 3e-3, "batch_size": 128}

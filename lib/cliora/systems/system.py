@@ -11,6 +11,7 @@ from cliora.errors import InputError, unknown_name
 from cliora.models import Model
 from cliora.models.base import without
 from cliora.regions import Extractor
+from cliora.systems.decoders import decoded
 from cliora.systems.parameters import FORMULATION, Parameters, shaping
 from cliora.systems.values import checked_type, refusal
 from cliora.training import Schedule
@@ -120,12 +121,14 @@ class System:
         }
         departures = parameters.departures()
         values = {own.name: own.default for own in fields(self.model.config_type) if own.default is not MISSING} | given
-        values |= self.presets.get(size) or self.presets.get(parameters.preset, {})
+        sizes = size, parameters.preset, "laptop" * (parameters.preset == "overnight")
+        values |= next((self.presets[name] for name in sizes if self.presets.get(name)), {})
         values |= {key: value for key, value in given.items() if self.parameters[key] in departures}
         values |= {key: value for key, value in self.fields.items() if key not in changes}
         for missing in {"epochs", "rate"} - values.keys():
             raise InputError(f"system {self.name}: its fields must give its {missing}")
         config = {key: value for key, value in values.items() if key in self.model.config_type.__dataclass_fields__}
+        config = decoded(self.model, config, parameters.decoding) if "objects" not in self.reads else config
         drawn = ["dim"] * ("vectors" in self.inputs and parameters.word_vectors == "random")  # they are of that size
         return Plan(
             without(config, self.model.unused(regions=self.uses_regions)),
@@ -138,7 +141,12 @@ class System:
 
     def _takes(self) -> set[str]:
         """The notebook parameters that act on it."""
-        own = {*self.parameters.values(), *shaping(self.inputs), *(self.start._takes() if self.start else ())}
+        own = {
+            "decoding",
+            *self.parameters.values(),
+            *shaping(self.inputs),
+            *(self.start._takes() if self.start else ()),
+        }
         return own | {"formulation", *FORMULATION} if "formulation_fields" in own else own
 
     def _checked(self, key: str, value: Any) -> Any:

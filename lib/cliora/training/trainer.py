@@ -54,6 +54,8 @@ def train(
 ) -> list[Epoch]:
     """Train `model` on its device, and leave it with the weights of the epoch of lowest validation loss.
 
+    It takes the schedule's epochs, or fewer if the loss reaches the schedule's `plateau`.
+
     Args:
         state: a file that is rewritten after each epoch. If it exists, training goes on from it; on a CPU,
             to the same weights as an uninterrupted run.
@@ -117,6 +119,9 @@ def train(
         return losses
 
     for epoch in range(len(history) + 1, schedule.epochs + 1):
+        if _has_levelled(history, schedule.plateau):
+            log.info("%s: the validation loss has stopped falling", name)
+            break
         # All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
         rng = np.random.default_rng([schedule.seed, epoch])
         torch.manual_seed(int(rng.integers(1 << 31)) + rank())
@@ -133,8 +138,7 @@ def train(
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
         record: Epoch = {"epoch": epoch, "seconds": seconds, "loading_seconds": loading}
         record |= {f"train_{key}": value for key, value in trained.items()} | held_out
-        alike = [earlier for earlier in history if _losses(earlier) == _losses(record)]  # a loss may join late
-        if all(record["val_loss"] < earlier["val_loss"] for earlier in alike):
+        if record["val_loss"] < _lowest(history, record):
             with stepper.averaged():
                 best = {key: value.detach().cpu().clone() for key, value in _changing(model).items()}
         history.append(record | ({"within": [*within]} if within else {}))
@@ -172,8 +176,19 @@ def _sweep(
     return {key: total / sum(map(len, plan)) for key, total in sums.items()}, loading
 
 
-def _losses(record: Epoch) -> set[str]:
-    return {key for key in record if key.startswith("train_")}
+def _lowest(history: list[Epoch], record: Epoch) -> float:
+    """The lowest validation loss of the epochs that had the same losses as `record`: one may join late."""
+    names = [{key for key in own if key.startswith("train_")} for own in (*history, record)]
+    return min(
+        (own["val_loss"] for own, had in zip(history, names, strict=False) if had == names[-1]), default=math.inf
+    )
+
+
+def _has_levelled(history: list[Epoch], plateau: float) -> bool:
+    if not (plateau and history):
+        return False
+    *earlier, last = history
+    return _lowest(earlier, last) - last["val_loss"] < plateau * abs(last["val_loss"])
 
 
 def _trainable(model: Model) -> dict[str, Tensor]:
@@ -206,7 +221,7 @@ def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tup
         config = without(asdict(read_config(model.config_type, header["config"])), model.decoding)
     except (KeyError, TypeError):
         config = None
-    stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs})
+    stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs, "plateau": schedule.plateau})
     if (config, stored, header["data"]) != (without(asdict(model.config), model.decoding), schedule, data):
         raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from cliora import chart
@@ -155,7 +156,7 @@ class Run(ABC):
                 monitor=watch,
                 name=", ".join([*self._name, f"seed {self.seed}"]),
                 cuda_graphs=self.settings.cuda_graphs and chart_model,
-                points=-(-4 // self.schedule.epochs) if chart_model else 1,
+                points=_points(training, self.schedule) if chart_model else 1,
             )
         if rank() == 0:
             record = self.training | {"schedule": asdict(self.schedule), "identity": self.key, "history": history}
@@ -172,6 +173,12 @@ class Run(ABC):
 
         path = ensure(self.model_path.with_name(f"scores-{self.definition}.json"), make)
         return parse_json(path.read_text(), path)
+
+
+def _points(training: Data, schedule: Schedule) -> int:
+    """Of the curves, in an epoch: four in the run at least, and more where an epoch is long enough to pay for them."""
+    steps = len(training.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)))
+    return max(-(-4 // schedule.epochs), min(steps // 300, 4))
 
 
 def _losses_only(epoch: dict[str, Any], watched: list[str]) -> dict[str, Any]:
