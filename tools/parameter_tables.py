@@ -39,7 +39,9 @@ def _table(header: list[str], rows: dict[str, list[str]]) -> str:
 def tables() -> dict[str, str]:
     sizes: dict[str, list[str]] = {}
     for system in (SYSTEMS[name] for name in ("vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
-        plans = [system.plan(Settings(data="corpus", preset=preset)) for preset in ("quick", "laptop", "paper")]
+        plans = [
+            system.plan(Settings(data="corpus", preset=preset)) for preset in ("quick", "laptop", "overnight", "paper")
+        ]
         for field, name in sizes_of(system.model).items():
             values = [(plan.config | plan.schedule).get(field) for plan in plans]
             sizes[name] = ["all" if value is None else _cell(value) for value in values]
@@ -60,7 +62,7 @@ def tables() -> dict[str, str]:
             [f"`{name}`" for name in forms],
             {name: [_cell(form[name]) for form in forms.values()] for name in FORMULATION},
         ),
-        "sizes": _table(["`quick`", "`laptop`", "`paper`"], sizes),
+        "sizes": _table(["`quick`", "`laptop`", "`overnight`", "`paper`"], sizes),
     }
 
 

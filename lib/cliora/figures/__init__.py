@@ -25,7 +25,7 @@ from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
 from cliora.figures.sweeps import plot_sweeps
 from cliora.figures.table import Table
-from cliora.figures.tables import mirror_table, paper_tables
+from cliora.figures.tables import decoding_table, mirror_table, paper_tables
 from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source
 from cliora.figures.tree_files import forest, save_tree
 from cliora.figures.trees import draw_tree
@@ -40,6 +40,7 @@ __all__ = [
     "chart_stepper",
     "choose_examples",
     "committed",
+    "decoding_table",
     "draw_boxes",
     "draw_chart",
     "draw_layouts",

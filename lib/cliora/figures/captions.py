@@ -25,6 +25,7 @@ _PRIORS = {
     "teacher_weight": ("f1", 0, "an induced grammar as teacher"),
     "head_initial": ("f1", 0, "a right-branching start"),
     "region_prior": ("grounding", 0, "a box prior"),
+    "relative_prior": ("grounding", 0, "a box prior"),
     "head_word": ("grounding", False, "the last word as head"),
     "plural_boxes": ("grounding", 1, "unions for plurals"),
     "lexicon": ("grounding", False, "learned heads and plurals"),
@@ -51,7 +52,9 @@ def caption_of(report: Report, subject: str, split: str, rows: pd.DataFrame, spr
     variant = report.variant("cliora")
     runs = [f"{report.corpus}, {split} split", f"variant {variant}" * (variant != "default"), report.basis(rows)]
     seeded = rows[[report.row(name).seeded for name in rows.name]] if "name" in rows and len(rows) else rows
-    return f"{subject} ({'; '.join(filter(None, runs))})." + f" {spread} one standard deviation." * has_spread(seeded)
+    return f"{subject} ({'; '.join(filter(None, runs))})." + f" {spread} one standard deviation." * (
+        bool(spread) and has_spread(seeded)
+    )
 
 
 def counting(report: Report, metrics: Collection[str]) -> str:

@@ -29,31 +29,36 @@ def plot_curves(report: Report, names: Sequence[str] | None = None, metrics: Seq
     if rows.empty:
         return None
     lines, joins = [], set()
-    for name, own in rows.groupby("name", sort=False):
+    for (name, seed), own in rows.groupby(["name", "seed"], sort=False):
         before = report.rows(filter(None, [_start(report, name)]), "curves")
-        if len(before):
+        if len(before := before[before.seed == seed]):
             joins.add(last := before.epoch.max())
             if own.epoch.min() > 0:  # it was not measured before its first step, so its line begins where that ended
-                ended = before[(before.epoch == last) & before.seed.isin(own.seed) & before.metric.isin(own.metric)]
+                ended = before[(before.epoch == last) & before.metric.isin(own.metric)]
                 lines.append(ended.assign(label=own.label.iloc[0], first=True))
             own = own.assign(epoch=own.epoch + last)
         lines.append(own.assign(first=False))
     drawn = pd.concat(lines, ignore_index=True)
     points = drawn.groupby("metric").epoch.nunique()
     shown = [metric for metric in metrics if points.get(metric, 0) >= min(2, points.max())]
+    ragged = drawn.groupby(["label", "seed"]).epoch.max().groupby("label").nunique().max() > 1  # they have no mean
+    joins = set() if ragged else joins
     figure, row = panels(len(shown), 1.95)
     for axes, metric in zip(row, shown, strict=True):
         own = drawn[drawn.metric == metric]
         for label, look in looks(rows.label).items():
-            if len(line := own[own.label == label]):
-                draw_line(axes, line, "epoch", label, look, marks=4, bare_start=line["first"].any())
+            whole = own[own.label == label]
+            for k, (_, line) in enumerate(whole.groupby(whole.seed * ragged)):
+                marks, bare = 1 if ragged else 4, line["first"].any()
+                draw_line(axes, line, "epoch", "" if k else label, look, marks=marks, bare_start=bare)
         for join in joins:
             if own.epoch.min() < join:
                 axes.axvline(join, color=INK, linewidth=0.5, linestyle=":")
         axes.set(xlabel="Epoch", title=title_of(metric.removeprefix("val_")))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     warm = " The dotted line ends the warm start." * any(drawn.epoch.min() < join for join in joins)
-    return legend(figure, caption_of(report, "Training", "val", rows, "Bands are the mean ±") + warm)
+    caption = caption_of(report, "Training", "val", rows, "" if ragged else "Bands are the mean ±")
+    return legend(figure, caption + warm + " Each line is one seed, and ends where it stopped." * ragged)
 
 
 def _start(report: Report, name: str) -> str | None:

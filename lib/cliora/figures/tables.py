@@ -80,6 +80,11 @@ _MIRRORED = (
         ("untrained", "cpcfg_uniform", "vgnsl", "diora_released", "to_minimum_risk", "diora", "cliora"),
     ),
 )
+_DECODED = (
+    ("Trees", ("right", "cpcfg", "vcpcfg", "diora")),
+    ("Boxes", ("maf_star", "maf")),
+    ("Both", ("diora_maf_star", "cliora")),
+)
 
 
 def paper_tables(report: Report) -> dict[str, Table]:
@@ -109,6 +114,30 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     header = ["System", "Seeds", *(title for metric in metrics for title in (title_of(metric), "Reversed"))]
     caption = caption_of(forwards, subject, shown, both) + counting(forwards, metrics) + _longer(forwards)
     return _grouped(caption, header, rows, groups, ())
+
+
+def decoding_table(plain: Report, helped: Report) -> Table | None:
+    """Tables 1 to 3 with no help in decoding, and with the same help for all. None without helped rows."""
+    groups = (*_DECODED, ("Further systems", list(helped.own)))
+    shown, names = shown_split(plain), [name for _, own in groups for name in own]
+    without, given = (report.rows(names, split=shown) for report in (plain, helped))
+    given = given[given.variant.str.split("+").map(lambda parts: "helped" in parts).astype(bool)]
+    metrics, rows = [metric for metric in HEADLINE if metric in set(given.metric)], {}
+    if not metrics:
+        return None
+    for name in names:
+        sides = [side.value[(side.name == name) & (side.metric == m)] for m in metrics for side in (without, given)]
+        if any(map(len, sides)):
+            row = helped.row(name)
+            rows[name] = (row.label, *(summary(values, not row.seeded) for values in sides))
+    header = ["System", *(title for metric in metrics for title in (title_of(metric), "Helped"))]
+    subject = "Each model decoded as in its paper, and the same weights with the same help for all"
+    caption = caption_of(plain, subject, shown, pd.concat([without, given])) + counting(plain, metrics)
+    caption += (
+        " The help is a tree of minimum risk with a bonus at the right edge; a prior for large, highly ranked boxes;"
+        " the last word as head; and unions for plurals."
+    )
+    return _grouped(caption + priors(plain, without, metrics), header, rows, groups, range(1, len(header)))
 
 
 def _table(report: Report, layout: _Layout) -> Table | None:

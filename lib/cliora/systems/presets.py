@@ -27,7 +27,7 @@ _PARAMETERS: Sizes = {
 # Weights that start at Normal(0, 1) need other learning rates.
 _NORMAL_WEIGHTS: Sizes = {
     "laptop": {"diora_rate": 5e-2, "cliora_rate": 1e-5},
-    "overnight": {"diora_rate": 3e-2, "cliora_rate": 1e-4},
+    "overnight": {"diora_rate": 1e-2, "cliora_rate": 1e-4},
 }
 
 

@@ -47,7 +47,7 @@ def _parts(row: System | Untrained, parameters: Parameters) -> list[str]:
 
 def part_for(name: str, value: Any) -> str:
     """What one parameter adds to a variant."""
-    if name in ("formulation", "composition", "regions"):
+    if name in ("formulation", "composition", "regions", "decoding"):
         return value
     if (name, value) == ("word_vectors", "random"):
         return "random_words"
