@@ -188,18 +188,23 @@ def backward(
     d_biases: Array,  # [G, 3, D]: of b₁, of b₂, and of no use
     d_tables: Array,
     d_table_scores: Array,
-    scratch: Array,  # [G, 2, n, D]
+    scratch: Array,  # [G, 3, 2C, D]
     by_split: Array,  # [G, 2, Q, D]
-    d_attention: Array,  # [G, n, M]
+    d_attention: Array,  # [G, C, M]
 ) -> None:
     dim, d_table, rows = len(outer), d_tables[group], tables.shape[1]
+    n, size = plan[0, 1], rows - vectors.shape[1]
     for b in range(group, len(tables), len(d_tables)):
         _clear(d_table)
         _clear(d_table_scores[group])
         for line in range(len(plan) - 1, -1, -1):
             start, end, count, k = plan[line, 0], plan[line, 0] + plan[line, 1], plan[line, 1], plan[line, 3]
             x, d_x, d_score = vectors[b, start:end], d_vectors[b, start:end], d_scores[b, start:end]
-            d_total, d_hidden = scratch[group, 0, :count], scratch[group, 1, :count]
+            d_total, d_fused, d_hidden = (
+                scratch[group, 0, start:end],
+                scratch[group, 1, start:end],
+                scratch[group, 2, :count],
+            )
             lifted = count, 1, dim
             grad, passed = d_x.reshape(lifted), d_total.reshape(lifted)
             for role in range(2):  # every reader of these rows came later, so their gradient is complete
@@ -207,7 +212,6 @@ def backward(
                 if row >= 0:
                     d_rows = d_table[row : row + count]
                     accumulate(d_x, d_rows, second if role else first, False)
-                    accumulate(d_second[group] if role else d_first[group], d_rows, x, True)
                     for c in range(count):
                         d_score[c, 0] += d_table_scores[group, row + c, 0]
                         d_key = d_rows[c, dim:]
@@ -215,15 +219,13 @@ def backward(
                             d_x[c, d] += d_key[d]
                             d_biases[group, 0, d] += d_rows[c, d]
             if start < unfused.shape[1]:
-                scale, d_logits = scales[b, 1, start:end], d_attention[group, :count]
-                _normalise_backward(0, x.reshape(lifted), scale, grad, passed, d_biases[group, 2:])
+                scale, d_logits = scales[b, 1, start:end], d_attention[group, start:end]
+                _normalise_backward(0, x.reshape(lifted), scale, grad, d_fused.reshape(lifted), d_biases[group, 2:])
                 x = unfused[b, start:end]
                 _clear(d_logits)
-                accumulate(d_logits, d_total, context_t[b], False)
+                accumulate(d_logits, d_fused, context_t[b], False)
                 _softmax_backward(attention[b, start:end], weighted[b, start:end], d_logits)
-                accumulate(d_context[b], weighted[b, start:end], d_total, True)
-                accumulate(d_context[b], d_logits, x, True)
-                _copy(d_x, 0, d_total)
+                _copy(d_x, 0, d_fused)
                 accumulate(d_x, d_logits, context[b], False)
             if k:
                 scale, d_bias = scales[b, 0, start:end], d_biases[group, 2 if per_split else 1 :]
@@ -257,4 +259,18 @@ def backward(
                         d_table_scores[group],
                         per_split,
                     )
-                    accumulate(d_outer[group], d_products, d_z if per_split else hidden[b, start:end], True)
+                    if per_split:
+                        accumulate(d_outer[group], d_products, d_z, True)
+        # Sums over the whole caption, so that each gradient is read and written once and not for every width.
+        accumulate(d_first[group], d_table[:size], vectors[b, :size], True)
+        accumulate(d_second[group], d_table[size : 2 * size], vectors[b, :size], True)
+        outside = rows > 2 * size
+        if outside:
+            d_weight = d_second[group] if plan[n, 5] >= 0 else d_first[group]
+            accumulate(d_weight, d_table[2 * size + n :], vectors[b, size + n :], True)
+        if not per_split:
+            composed = slice(n, vectors.shape[1] - outside)  # all but the leaves and the root
+            accumulate(d_outer[group], scratch[group, 0, composed], hidden[b, composed], True)
+        if unfused.shape[1]:
+            accumulate(d_context[b], weighted[b], scratch[group, 1, :size], True)
+            accumulate(d_context[b], d_attention[group], unfused[b], True)

@@ -5,6 +5,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
@@ -56,12 +57,12 @@ def has_bf16(device: torch.device) -> bool:
 def _takes_onednn(a: Tensor, b: Tensor) -> bool:
     """The CPU and the shapes decide, never a timing, so that runs repeat. docs/performance.md has the figures."""
     (rows, inner), columns = a.shape, b.shape[1]
-    if rows * inner * columns < 1 << 25 or not a.is_cpu or a.dtype != torch.float32:
+    if (work := rows * inner * columns) < 1 << 22 or not a.is_cpu or a.dtype != torch.float32:
         return False
     available = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available() and _cpu_has("avx512_f")
     zen5 = _cpu_has("sse4a") and _cpu_has("avx512_vp2intersect")  # AMD's from Zen 5 on, where MKL is at its worst
     narrow = 64 <= min(rows, columns) <= 128 and min(inner, max(rows, columns)) >= 1024  # as the regions' are
-    return available and bool(torch.backends.mkldnn.enabled) and (zen5 or narrow)
+    return available and bool(torch.backends.mkldnn.enabled) and (zen5 or (narrow and work >= 1 << 25))
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
@@ -83,8 +84,22 @@ def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return total.addmm_(a, b) if a.dtype == total.dtype and not _takes_onednn(a, b) else total.add_(product(a, b))
 
 
-class Projection(nn.Linear):
-    """A linear layer that starts at zero, and whose products take the route of `product`."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear``, by the route of `product`."""
+    flat = x.reshape(-1, x.shape[-1])
+    if _autocasting(x) or not _takes_onednn(flat, weight.T):
+        return F.linear(x, weight, bias)
+    result = _Product.apply(flat, weight)
+    return (result if bias is None else result + bias).unflatten(0, x.shape[:-1])
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Projection(Linear):
+    """A linear layer that starts at zero, and whose result has the weights' type."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
@@ -92,10 +107,7 @@ class Projection(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        flat = input.reshape(-1, self.in_features)
-        if _autocasting(input) or not _takes_onednn(flat, self.weight.T):
-            return super().forward(input).to(self.weight.dtype)
-        return (_Product.apply(flat, self.weight) + self.bias).unflatten(0, input.shape[:-1])
+        return super().forward(input).to(self.weight.dtype)
 
 
 class _Product(torch.autograd.Function):

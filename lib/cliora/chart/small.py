@@ -146,7 +146,7 @@ class _Passes(torch.autograd.Function):
                 place.copy_(grad)
         sums = [vectors.new_zeros(groups, rows, dim) for rows in (2 * dim, dim, dim, 3)]
         by_split = 2, max(n, _CHUNK) * ctx.per_split, dim
-        shapes = tables.shape[1:], table_scores.shape[1:], (2, n, dim), by_split, (n, context.shape[1])
+        shapes = tables.shape[1:], table_scores.shape[1:], (3, cells, dim), by_split, (size, context.shape[1])
         scratch = (new(groups, *shape) for shape in shapes)
         gradients = d_vectors, d_scores, d_splits, d_context, *sums
         kernels_small.backward(groups, *ctx.plan, *weights, ctx.per_split, *state, *gradients, *scratch)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cliora.chart import Cells, Chart, best_trees, cell_spans, cky, span_marginals
 from cliora.chart.layout import membership
 from cliora.chart.passes import unit
-from cliora.chart.products import Projection, exact
+from cliora.chart.products import Linear, Projection, exact, linear
 from cliora.chart.small import Attention
 from cliora.errors import InputError
 from cliora.models import losses
@@ -72,13 +72,13 @@ class Cliora(Model):
         self.config, form, dim = config, config.formulation, config.dim
         self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
         self.register_buffer("plural", plurals(words or [""] * config.vocabulary_size), persistent=False)
-        self.to_chart = nn.Linear(config.word_dim, dim, bias=False)  # P
-        self.to_target = nn.Linear(config.word_dim, dim, bias=False)  # R
-        self.leaf = nn.Linear(dim, dim) if form.tanh_leaves else None
+        self.to_chart = Linear(config.word_dim, dim, bias=False)  # P
+        self.to_target = Linear(config.word_dim, dim, bias=False)  # R
+        self.leaf = Linear(dim, dim) if form.tanh_leaves else None
         self.chart = Chart(dim, form.composition, sibling_first=form.sibling_first)
 
         own_word_score = config.feature_dim > 0 and not form.shared_word_score
-        self.to_query = nn.Linear(config.word_dim, dim, bias=False) if own_word_score else None  # P′
+        self.to_query = Linear(config.word_dim, dim, bias=False) if own_word_score else None  # P′
         self._initialise()
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
         self.region_to_chart = Projection(config.feature_dim, dim) if config.feature_dim else None  # v
@@ -199,7 +199,7 @@ class Cliora(Model):
         assert batch.labels is not None
         names, labels = batch.labels.clamp_min(0).unique(return_inverse=True)  # <unk> is a negative, never a target
         labels = shard.take(labels.masked_fill(batch.labels < 0, -1))
-        scores = exact(F.linear)(shard.take(keys), self._queries(self.words(names), names))  # [B, M, L]
+        scores = exact(linear)(shard.take(keys), self._queries(self.words(names), names))  # [B, M, L]
         return shard.join(losses.label_loss(scores, labels)).mean()
 
     def teacher_loss(self, state: ForwardPass) -> Tensor:

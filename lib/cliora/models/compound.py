@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cliora.chart.pcfg import FactoredRules, Rules
+from cliora.chart.products import Linear, linear
 from cliora.models.emission import picked_log_softmax
 
 
@@ -15,11 +16,11 @@ class SymbolNetwork(nn.Module):
     def __init__(self, symbols: int, dim: int, latent: int, outputs: int) -> None:
         super().__init__()
         self.symbols = nn.Parameter(torch.empty(symbols, dim))
-        self.first = nn.Linear(dim + latent, dim)
+        self.first = Linear(dim + latent, dim)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.ReLU()) for _ in range(2)
+            nn.Sequential(Linear(dim, dim), nn.ReLU(), Linear(dim, dim), nn.ReLU()) for _ in range(2)
         )
-        self.last = nn.Linear(dim, outputs)
+        self.last = Linear(dim, outputs)
 
     def forward(self, z: Tensor) -> Tensor:
         """[B, symbols, outputs], log-normalised over the outputs."""
@@ -45,7 +46,7 @@ class Grammar(nn.Module):
         self.size = nonterminals + preterminals
         self.root = SymbolNetwork(1, dim, latent, nonterminals)
         self.parents = nn.Parameter(torch.empty(nonterminals, dim))
-        self.binary = nn.Linear(dim + latent, self.size**2)
+        self.binary = Linear(dim + latent, self.size**2)
 
     def forward(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> Rules:
         return self.factored(z, emission, lengths).dense()
@@ -69,7 +70,7 @@ def add_branching_prior(grammar: Grammar, strength: float) -> None:
 
 def _affine_of_each(layer: nn.Linear, symbols: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     """The two terms of `layer` of [w; z]: one for each of `symbols` [S, D], and one for each `z` [B, Z]."""
-    both = F.linear(torch.block_diag(symbols, z), layer.weight)  # slices of the weight would be slow to train
+    both = linear(torch.block_diag(symbols, z), layer.weight)  # slices of the weight would be slow to train
     return both[: len(symbols)] + layer.bias, both[len(symbols) :]
 
 
@@ -80,7 +81,7 @@ class WordPosterior(nn.Module):
         super().__init__()
         self.words = nn.Embedding(vocabulary_size, dim)
         self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
-        self.moments = nn.Linear(2 * dim, 2 * latent)
+        self.moments = Linear(2 * dim, 2 * latent)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None) -> Tensor:
         words = self.words(tokens)
@@ -99,7 +100,7 @@ class SpanEncoder(nn.Module):
         self.words = nn.Embedding(vocabulary_size, dim)
         self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
         self.joint_dim = joint_dim
-        self.by_label = nn.Linear(2 * dim, labels * joint_dim)
+        self.by_label = Linear(2 * dim, labels * joint_dim)
 
     def forward(self, tokens: Tensor, marginals: Tensor) -> Tensor:
         """Unit vectors [B, K, J] for the K shortest spans, whose labels' `marginals` are [B, K, N].

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cliora.chart.backends import Backend, fused_kernels
-from cliora.chart.products import exact, product
+from cliora.chart.products import exact, linear, product
 
 _CHUNK = {"cpu": 1 << 18}  # numbers that are read again at once: on a CPU, few enough to stay in cache
 
@@ -30,7 +30,7 @@ def best_region_scores(vectors: Tensor, regions: Tensor, mask: Tensor | None, ba
 @exact
 def soft_region_scores(vectors: Tensor, regions: Tensor, mask: Tensor | None) -> Tensor:
     """The same with log-sum-exp for the maximum, so that a word which starts on a wrong region can leave it."""
-    scores = (vectors @ regions.flatten(0, 1).T).unflatten(-1, regions.shape[:2])  # […, A, M]
+    scores = linear(vectors, regions.flatten(0, 1)).unflatten(-1, regions.shape[:2])  # […, A, M]
     return (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).logsumexp(-1)
 
 
