@@ -59,14 +59,15 @@ def test_resuming_gives_the_weights_of_an_uninterrupted_run(examples, make_model
         train(resumed, examples, examples, replace(SCHEDULE, rate=0.5), state=tmp_path / "state")
 
 
-def test_training_ends_with_the_first_epoch_on_the_plateau_and_stays_ended(examples, make_model, tmp_path):
+def test_training_ends_on_the_plateau_and_stays_ended(examples, make_model, tmp_path):
     first = Cliora(replace(make_model(feature_dim=0).config, formulation=FORMULATIONS["released"]))
     models, schedule = [copy.deepcopy(first) for _ in range(3)], replace(SCHEDULE, epochs=8)
     losses = np.array([epoch["val_loss"] for epoch in train(first, examples, examples, schedule)])
-    falls = (np.minimum.accumulate(losses)[:-1] - losses[1:]) / losses[1:]  # of epochs 2 to 8
-    plateau = 1.001 * falls[:5].min()
-    last = 2 + int(np.argmax(falls < plateau))
-    assert plateau > 0 and 2 < last < 8
+    lowest = np.minimum.accumulate(losses)
+    falls = lowest[:-2] / lowest[2:] - 1  # by epochs 3 to 8
+    plateau = 1.001 * falls[:4].min()
+    last = 3 + int(np.argmax(falls < plateau))
+    assert plateau > 0 and 3 < last < 8
     for model in models[:2]:  # the second resumes
         history = train(model, examples, examples, replace(schedule, plateau=plateau), state=tmp_path / "state")
         assert [epoch["val_loss"] for epoch in history] == losses[:last].tolist()
@@ -77,7 +78,7 @@ def test_training_ends_with_the_first_epoch_on_the_plateau_and_stays_ended(examp
 def test_a_loss_that_joins_late_does_not_end_training(make_model, examples):
     model = Cliora(replace(make_model(feature_dim=0).config, formulation=FORMULATIONS["default"]))
     history = train(model, examples, examples, replace(SCHEDULE, epochs=9, plateau=0.9))
-    assert ["val_teacher" in epoch for epoch in history] == [False, True, True]
+    assert ["val_teacher" in epoch for epoch in history] == [False, True, True, True]
 
 
 def test_the_epoch_of_lowest_validation_loss_is_kept(make_model):

@@ -97,7 +97,7 @@ class _Declared(BaseModel):
     diora_rate: Rate = declare(PRESET, "Adam's learning rate in the warm start")
     cliora_rate: Rate = declare(PRESET, "and after it")
     plateau: Annotated[Weight, Field(lt=1)] = declare(
-        PRESET, "stop after an epoch that lowers the validation loss by less than this share; at 0, never"
+        PRESET, "stop when two epochs lower the validation loss by less than this share; at 0, never"
     )
     batch_size: Batch = declare(PRESET, "of DIORA and CLIORA, over all processes")
     max_length: Count = declare(PRESET, "longer captions are not trained on. All are scored")

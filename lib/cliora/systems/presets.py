@@ -19,7 +19,7 @@ _PARAMETERS: Sizes = {
     "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
     "laptop": _SHORT | {"dim": 64, "max_length": 14},
     "overnight": _SHORT
-    | {"dim": 128, "max_length": 16, "diora_epochs": 30, "cliora_epochs": 10, "plateau": 0.005}
+    | {"dim": 128, "max_length": 16, "diora_epochs": 30, "cliora_epochs": 3, "plateau": 0.02}
     | {"seeds": (0, 1, 2, 3)},
     "paper": {"dim": 400, "max_length": 40, "batch_size": 64, "seeds": (0, 1, 2, 3), "categories": tuple(CLASSES)}
     | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5},
@@ -65,7 +65,7 @@ _SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
 _LARGER = _NARROW | {"nonterminals": 16, "preterminals": 32, "head_initial": 24.0, "vocabulary_size": 1000}
 PCFG: Sizes = {
     "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
-    "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0},
+    "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0, "plateau": 0.005},
     "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
     "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},

@@ -22,7 +22,7 @@ class Schedule:
     clip: float = 5.0  # the largest gradient norm
     decay: Literal["none", "halfway", "cosine"] = "none"  # of the rate; halfway, it falls to a tenth
     averaging: float = 0.0  # above zero, the model kept is a running mean of the weights, with this decay a step
-    plateau: float = 0.0  # above zero, an epoch that lowers the validation loss by less than this share is the last
+    plateau: float = 0.0  # above zero, training ends when two epochs lower the validation loss by less than this share
 
     def rate_of(self, epoch: int) -> float:
         """The learning rate in `epoch`, counted from one."""

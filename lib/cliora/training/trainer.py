@@ -185,10 +185,11 @@ def _lowest(history: list[Epoch], record: Epoch) -> float:
 
 
 def _has_levelled(history: list[Epoch], plateau: float) -> bool:
+    """Two epochs count together, since at a constant rate the loss of one may rise by chance."""
     if not (plateau and history):
         return False
-    *earlier, last = history
-    return _lowest(earlier, last) - last["val_loss"] < plateau * abs(last["val_loss"])
+    now = _lowest(history, history[-1])
+    return _lowest(history[:-2], history[-1]) - now < plateau * abs(now)
 
 
 def _trainable(model: Model) -> dict[str, Tensor]:
