@@ -1,7 +1,14 @@
 """What does, and what does not, change the name of a piece of code."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+import cliora
 from cliora.workbook.code import code_fingerprint
 from cliora.workbook.region_inputs import extractor_key
 
@@ -81,3 +88,21 @@ def test_a_neighbouring_file_counts_however_it_is_imported(tmp_path, monkeypatch
             code_fingerprint(defined("def f():\n import neighbour_of_mine\n return neighbour_of_mine.VALUE")["f"])
         )
     assert len(names) == 2
+
+
+def test_the_package_has_the_same_name_in_another_folder(tmp_path):
+    script = """
+import cliora
+from cliora.systems import SYSTEMS
+from cliora.workbook import caption_run, inputs, part_inputs, part_run
+print(cliora.__file__)
+for run, own in (caption_run.CaptionRun, inputs.Inputs), (part_run.PartRun, part_inputs.PartInputs):
+    print(run.scoring_code(), [run.code_of(own, model) for model in dict.fromkeys(s.model for s in SYSTEMS.values())])
+"""
+    package = Path(cliora.__file__).parent
+    shutil.copytree(package, tmp_path / "cliora", ignore=shutil.ignore_patterns("__pycache__", "shipped"))
+    here, there = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(root)}).splitlines()
+        for root in (package.parent, tmp_path)
+    )
+    assert here[0] != there[0] and here[1:] == there[1:]

@@ -127,6 +127,7 @@ class _Walk:
         ]
         reached += [function.__globals__[name] for name in used if name in function.__globals__]
         modules = [value for value in reached if isinstance(value, ModuleType) and self.follows(value.__name__)]
+        attributes = tuple(name for name in attributes if name != "__file__")  # a checkout may move
         reached += [vars(module)[name] for module in modules for name in attributes if name in vars(module)]
         specs = [PathFinder.find_spec(name) for name in imported if not name.startswith("cliora")]
         files = [Path(spec.origin) for spec in specs if spec and spec.origin and not _is_installed(spec.origin)]
