@@ -135,7 +135,7 @@ def decoding_table(plain: Report, helped: Report) -> Table | None:
     caption = caption_of(plain, subject, shown, pd.concat([without, given])) + counting(plain, metrics)
     caption += (
         " The help is a tree of minimum risk with a bonus at the right edge; a prior for large, highly ranked boxes;"
-        " the last word as head; and unions for plurals."
+        " the last word as head; unions for plurals; and no scaling of a word to unit length."
     )
     return _grouped(caption + priors(plain, without, metrics), header, rows, groups, range(1, len(header)))
 

@@ -9,7 +9,8 @@ DECODERS: dict[str, dict[str, Any]] = {
     "own": {},
     "plain": _PLAIN | {"plural_boxes": 1, "plural_reach": 0.0},
     "helped": _PLAIN
-    | {"minimum_risk": True, "right_edge": 0.25, "relative_prior": 0.5, "head_word": True, "plural_boxes": 3},
+    | {"minimum_risk": True, "right_edge": 0.25}
+    | {"unit_words": False, "relative_prior": 0.5, "head_word": True, "plural_boxes": 3},
 }
 
 

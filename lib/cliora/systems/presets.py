@@ -78,6 +78,7 @@ VGNSL: Sizes = {
 }
 MAF_STAR: Sizes = {
     "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
+    "overnight": {"epochs": 25, "rate": 1e-5, "batch_size": 32, "dim": 128},
     "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
     "scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
