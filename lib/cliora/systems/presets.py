@@ -65,7 +65,7 @@ _SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
 _LARGER = _NARROW | {"nonterminals": 16, "preterminals": 32, "head_initial": 24.0, "vocabulary_size": 1000}
 PCFG: Sizes = {
     "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
-    "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0, "plateau": 0.005},
+    "overnight": _GRAMMAR | _NARROW | {"vocabulary_size": 1000, "epochs": 30, "batch_size": 32, "plateau": 0.01},
     "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
     "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
@@ -124,6 +124,8 @@ _SMALL_JOINT |= {"clustering_rate": 0.01, "margin": 1.0}
 VLGRAMMAR: Sizes = {
     "paper": _JOINT | {"epochs": 100, "words": {"nonterminals": 20, "preterminals": 30}},
     "laptop": _SMALL_JOINT | {"epochs": 5, "left_recursive": 12.0, "vision_rate": 0.4},
+    "overnight": _SMALL_JOINT | {"epochs": 12, "left_recursive": 12.0, "vision_rate": 0.4, "alignment_weight": 10.0},
+    "overnight bags": _SMALL_JOINT | {"epochs": 12, "alignment_weight": 10.0},
     "bags": _SMALL_JOINT | {"epochs": 8},  # which have so few parts
     "quick": _JOINT | {"words": _SMALL, "width": 4, "joint_dim": 8},
 }

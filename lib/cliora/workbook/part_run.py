@@ -26,7 +26,8 @@ class PartRun(Run):
             inputs.training_set(system.plan(settings).parameters.trained_on or (category,)),
         )
         self.title, self._neighbours = (self.data.name,), list[torch.Tensor]()
-        size = "bags" if (self.data.name, settings.preset) == ("bag", "laptop") else settings.preset
+        bags = {"laptop": "bags", "overnight": "overnight bags"} if self.data.name == "bag" else {}
+        size = bags.get(settings.preset, settings.preset)
         super().__init__(inputs, system, seed, settings, size)
 
     def of(self, system: System, settings: Any) -> Self:
