@@ -65,7 +65,7 @@ _SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
 _LARGER = _NARROW | {"nonterminals": 16, "preterminals": 32, "head_initial": 24.0, "vocabulary_size": 1000}
 PCFG: Sizes = {
     "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
-    "overnight": _GRAMMAR | _NARROW | {"vocabulary_size": 1000, "epochs": 30, "batch_size": 32, "plateau": 0.01},
+    "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0, "plateau": 0.01},
     "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
     "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
