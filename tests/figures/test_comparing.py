@@ -4,6 +4,7 @@ import pytest
 from cliora import figures
 from cliora.errors import InputError
 from cliora.evaluation.recording import record
+from cliora.workbook import Settings
 
 
 def scores(corpus, system, *values, metric="corpus_f1"):
@@ -82,3 +83,54 @@ def test_curves_go_on_from_the_warm_start(tmp_path):
     assert drawn("cpcfg") == [{"C-PCFG": [[1, 30]]}]
     record(tmp_path, {}, {"steps": points("cliora", "grounding_accuracy", {0: 10, 0.5: 30})})
     assert drawn()[1] == {"CLIORA": [[2, 10], [2.5, 30], [3, 40]]}
+
+
+def rows_of(system, variant, metric, *values):
+    return [("a", system, variant, "test", seed, metric, value) for seed, value in enumerate(values)]
+
+
+def test_an_ablation_shows_its_grounding_and_without_models_a_gain_over_seeds(tmp_path):
+    results = rows_of("diora", "continued", "corpus_f1", 50, 60, 70)
+    results += rows_of("cliora", "slf", "corpus_f1", 51, 62, 73)
+    record(tmp_path, {}, {"results": results})
+    assert "Grounding" not in figures.paper_tables(figures.Report(tmp_path))["table4"].header
+    record(tmp_path, {}, {"results": results + rows_of("cliora", "slf", "grounding_accuracy", 20, 30, 40)})
+    table = figures.paper_tables(figures.Report(tmp_path))["table4"]
+    slf, control = (dict(zip(table.header, row, strict=True)) for row in table.rows)
+    assert (slf["Grounding"], control["Grounding"]) == ("30.0 ± 10.0", "–")
+    # The gains are 1, 2 and 3, and t is 4.303 for two degrees of freedom: 2 ± 4.303 / √3.
+    assert (slf["Gain over extra steps"], control["Gain over extra steps"]) == ("+2.0 [−0.5, +4.5]", "–")
+    assert "interval over seeds alone" in table.caption
+
+
+def test_the_decoding_table_sets_each_system_beside_its_helped_self(tmp_path):
+    def table():
+        settings = Settings(data="a", out=tmp_path, formulation="released")
+        return figures.decoding_table(*(settings.replace(decoding=way).report() for way in ("plain", "helped")))
+
+    record(tmp_path, {}, {"results": rows_of("diora", "released", "corpus_f1", 50)})
+    assert table() is None
+    results = rows_of("diora", "released+helped", "corpus_f1", 60) + rows_of("right", "default", "corpus_f1", 45)
+    results += rows_of("maf_star", "default", "grounding_accuracy", 40)
+    record(tmp_path, {}, {"results": results + rows_of("maf_star", "helped", "grounding_accuracy", 52)})
+    assert table().header == ("System", "Corpus F1", "Helped", "Grounding", "Helped")
+    assert table().rows == (
+        ("Right branching", "45.0", "–", "–", "–"),
+        ("DIORA", "50.0", "60.0", "–", "–"),
+        ("MAF*", "–", "–", "40.0", "52.0"),
+    )
+
+
+def test_seeds_that_stop_at_different_epochs_are_drawn_one_by_one(tmp_path):
+    ends = {("diora", 0): [50, 55], ("diora", 1): [40, 45, 47], ("cliora", 0): [58], ("cliora", 1): [49]}
+    curves = [
+        ("a", system, "default", seed, epoch, "val_corpus_f1", value)
+        for (system, seed), values in ends.items()
+        for epoch, value in enumerate(values, 1)
+    ]
+    record(tmp_path, {}, {"results": [], "curves": curves})
+    figure = figures.plot_curves(figures.Report(tmp_path))
+    drawn = [line.get_xydata().tolist() for line in figure.axes[0].lines]
+    for line in [[1, 50], [2, 55]], [[1, 40], [2, 45], [3, 47]], [[2, 55], [3, 58]], [[3, 47], [4, 49]]:
+        assert line in drawn
+    assert "Each line is one seed" in figure.get_label()

@@ -41,7 +41,8 @@ def plot_curves(report: Report, names: Sequence[str] | None = None, metrics: Seq
     drawn = pd.concat(lines, ignore_index=True)
     points = drawn.groupby("metric").epoch.nunique()
     shown = [metric for metric in metrics if points.get(metric, 0) >= min(2, points.max())]
-    ragged = drawn.groupby(["label", "seed"]).epoch.max().groupby("label").nunique().max() > 1  # they have no mean
+    ends = drawn.groupby(["label", "seed"]).epoch.max()
+    ragged = bool(ends.groupby("label").nunique().max() > 1)  # such seeds have no mean
     joins = set() if ragged else joins
     figure, row = panels(len(shown), 1.95)
     for axes, metric in zip(row, shown, strict=True):

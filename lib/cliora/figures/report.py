@@ -155,13 +155,10 @@ class Report:
     def gain(self, name: str, control: str, split: str, metric: str = "corpus_f1") -> dict[str, float] | None:
         """The ``gain`` of a row over `control`, and its interval ``low``, ``high``, if it is of the scores shown."""
         found = self.rows([name], "gains", split=split, control=control).set_index("metric").value
-        scores = [self.rows([own], split=split, metric=metric).set_index("seed").value for own in (name, control)]
-        if gain_metric(metric, "gain") not in found or any(own.empty for own in scores):
+        gains = self._differences(name, control, split, metric)
+        if gain_metric(metric, "gain") not in found or gains.empty:
             return None
-        ours, theirs = (
-            x if self.row(own).seeded else x.iloc[0] for own, x in zip((name, control), scores, strict=True)
-        )
-        gains, seeds = pd.Series(ours - theirs).dropna(), set(found[found.index.str.startswith("seed_")])
+        seeds = set(found[found.index.str.startswith("seed_")])
         gain, low, high = (found[gain_metric(metric, part)] for part in ("gain", "low", "high"))
         same = set(gains.index) == seeds if seeds else len(gains) == found.get("seeds")
         if not same or abs(gains.mean() - gain) > 0.01:  # they are of other runs
@@ -170,6 +167,23 @@ class Report:
             half = (((high - low) / 2) ** 2 + seed_half_width(gains.to_numpy()) ** 2) ** 0.5
             low, high = gain - half, gain + half
         return {"gain": gain, "low": low, "high": high}
+
+    def seed_gain(self, name: str, control: str, split: str, metric: str = "corpus_f1") -> dict[str, float] | None:
+        """`gain` from the scores alone, without the models: Student's interval over two seeds or more."""
+        if name == control or len(gains := self._differences(name, control, split, metric)) < 2:
+            return None
+        gain, half = float(gains.mean()), seed_half_width(gains.to_numpy())
+        return {"gain": gain, "low": gain - half, "high": gain + half}
+
+    def _differences(self, name: str, control: str, split: str, metric: str) -> pd.Series:
+        """By seed, of those that both rows have. A row that needs no seed stands for each."""
+        scores = [self.rows([own], split=split, metric=metric).set_index("seed").value for own in (name, control)]
+        if any(own.empty for own in scores):
+            return pd.Series(dtype=float)
+        ours, theirs = (
+            x if self.row(own).seeded else x.iloc[0] for own, x in zip((name, control), scores, strict=True)
+        )
+        return pd.Series(ours - theirs).dropna()
 
     def basis(self, rows: pd.DataFrame, topic: str = "study") -> str:
         """What a caption must say of `rows`: their preset and seeds, and which are an earlier release's."""

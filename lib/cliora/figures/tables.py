@@ -23,6 +23,7 @@ class _Layout(NamedTuple):
 
 
 _F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("Controls", ("continued", "shuffled"))
+_ABLATED = (*_F1, "grounding_accuracy")
 CAPTIONS_ONLY = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
 WITH_IMAGES = ("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora")
 FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "none", "language")
@@ -49,12 +50,12 @@ _TABLES = {
     "table4": _Layout(
         "Feature-level (FLF) and score-level (SLF) fusion, without the word loss",
         "test",
-        _F1,
+        _ABLATED,
         (("", FUSIONS),),
         _CONTROLS,
         "continued",
     ),
-    "table6": _Layout("What the fusion sees", "val", _F1, (("", CONTEXTS),), _CONTROLS, "continued"),
+    "table6": _Layout("What the fusion sees", "val", _ABLATED, (("", CONTEXTS),), _CONTROLS, "continued"),
 }
 _TREE_STEPS = ("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora_english")
 _BOX_STEPS = ("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora_english")
@@ -150,7 +151,12 @@ def _table(report: Report, layout: _Layout) -> Table | None:
     ours = report.paired(ours) if ablation else ours
     if ours.name.nunique() < 1 + ablation or set(ours.name) <= {"best_region", "largest_box"}:
         return None
+    metrics = tuple(m for m in metrics if m in _F1 or not ablation or m in set(ours.metric))
     gains = {name: report.gain(name, layout.control, shown, metrics[0]) for name in names} if layout.control else {}
+    coverage = _coverage(ours)
+    if ablation and not any(gains.values()):
+        gains = {name: report.seed_gain(name, layout.control, shown) for name in set(ours.name) - {"diora"}}
+        coverage = "a paired 95% interval over seeds alone"
     benchmark = "MSCOCO" if "coco" in report.corpus.lower() else "Flickr30k"
     quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
     rows = {}
@@ -161,15 +167,19 @@ def _table(report: Report, layout: _Layout) -> Table | None:
         if own.empty and (ablation or quote == ABSENT):
             continue
         cells = [summary(own.value[own.metric == metric], not row.seeded) for metric in metrics]
-        cells += [_interval(gains[name])] if any(gains.values()) else []
+        cells += [_interval(gains.get(name))] if any(gains.values()) else []
         rows[name] = (row.label, str(own.seed.nunique()) if row.seeded and len(own) else ABSENT, *cells, quote)
-    header = ["System", "Seeds", *("Accuracy" if m == "grounding_accuracy" else title_of(m) for m in metrics)]
+    header = [
+        "System",
+        "Seeds",
+        *("Accuracy" if m == metrics[0] == "grounding_accuracy" else title_of(m) for m in metrics),
+    ]
     caption = caption_of(report, layout.subject, shown, ours) + counting(report, metrics)
     caption += "" if ablation else priors(report, ours, metrics)
     caption += " †: random word vectors." * any("random_words" in name for name in rows if name in BUILT_IN)
     if any(gains.values()):
         header.append(f"Gain over {'extra steps' if ablation else report.row(layout.control).label}")
-        caption += f" The gain is in {'corpus F1' if ablation else header[2]}, with {_coverage(ours)}."
+        caption += f" The gain is in {'corpus F1' if ablation else header[2]}, with {coverage}."
     if any(row[-1] != ABSENT for row in rows.values()):
         header.append("Paper (quoted)")
         caption += f" Quoted from Wan et al. (2022): {header[2]} on {benchmark}, with other data and protocol."
