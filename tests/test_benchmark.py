@@ -20,7 +20,7 @@ def few_captions(monkeypatch):
 def test_check_passes_the_right_kernels(cliora, monkeypatch):
     monkeypatch.setattr(check, "has_bf16", lambda _: False)
     (report,) = cliora("check", "--device", "cpu")
-    assert report["ok"] and [row["path"] for row in report["paths"]] == ["numba"] * 3
+    assert report["ok"] and [row["path"] for row in report["paths"]] == ["numba"] * 4
 
 
 def test_check_fails_a_wrong_gradient(cliora, monkeypatch):

@@ -30,7 +30,7 @@ def test_values_arrive_as_papermill_sends_them(name, given, expected):
         ({"dim": True}, "parameter dim = True: expected a number"),
         ({"diora_epochs": 0}, "greater than 0"),
         ({"diora_rate": "nan"}, "parameter diora_rate"),
-        ({"preset": "fast"}, "'quick', 'laptop' or 'paper'"),
+        ({"preset": "fast"}, "'quick', 'laptop', 'overnight' or 'paper'"),
         ({"formulation": "paper"}, "'default', 'english', 'released' or 'printed'"),
         ({"out": 7}, "with -r"),
         ({"seeds": "1,1"}, "repeated"),
