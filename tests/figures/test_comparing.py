@@ -1,3 +1,5 @@
+import json
+
 import pandas as pd
 import pytest
 
@@ -101,6 +103,27 @@ def test_an_ablation_shows_its_grounding_and_without_models_a_gain_over_seeds(tm
     # The gains are 1, 2 and 3, and t is 4.303 for two degrees of freedom: 2 ± 4.303 / √3.
     assert (slf["Gain over extra steps"], control["Gain over extra steps"]) == ("+2.0 [−0.5, +4.5]", "–")
     assert "interval over seeds alone" in table.caption
+
+
+@pytest.mark.parametrize(
+    ("table", "other"), [(figures.mirror_table, "mirror"), (figures.decoding_table, "helped")], ids=["mirror", "helped"]
+)
+@pytest.mark.parametrize("sides", [(0,), (1,), (0, 1)])
+def test_a_users_system_stands_in_a_table_of_two_sides_if_it_has_both(tmp_path, table, other, sides):
+    variants, results, described = ("default", other), [], {}
+    for side, variant in enumerate(variants):
+        results += rows_of("diora", variant, "corpus_f1", 50 + side)
+        if side in sides:
+            own = ("idea", f"{other}+idea")[side]
+            results += rows_of("diora", own, "corpus_f1", 60 + side)
+            described["a", "diora", own] = {"name": "idea", "label": "Idea", "varies": "diora", "under": [variant]}
+    record(tmp_path, {}, {"results": results})
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rows": {"/".join(k): described[k] for k in described}}))
+    settings = Settings(data="a", out=tmp_path)
+    second = settings.replace(mirror=True) if other == "mirror" else settings.replace(decoding="helped")
+    shown = {row[0]: row[-2:] for row in table(*(figures.Report(tmp_path, s.variant) for s in (settings, second))).rows}
+    assert shown == {"DIORA": ("50.0", "51.0")} | ({"Idea": ("60.0", "61.0")} if len(sides) == 2 else {})
 
 
 def test_the_decoding_table_sets_each_system_beside_its_helped_self(tmp_path):

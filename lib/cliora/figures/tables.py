@@ -97,7 +97,7 @@ def paper_tables(report: Report) -> dict[str, Table]:
 
 def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     """Each system on a corpus and on its mirror image: the test of a branching bias. None without mirrored rows."""
-    shown, groups = shown_split(forwards), (*_MIRRORED, ("Further systems", list(forwards.own)))
+    shown, groups = shown_split(forwards), (*_MIRRORED, _own_in_both(forwards, backwards))
     names, metrics = [name for _, own in groups for name in own], list(HEADLINE[:2])
     sides = [report.rows(names, split=shown) for report in (forwards, backwards)]
     ahead, behind = (side[side.metric.isin(metrics)] for side in sides)
@@ -119,7 +119,7 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
 
 def decoding_table(plain: Report, helped: Report) -> Table | None:
     """Tables 1 to 3 with no help in decoding, and with the same help for all. None without helped rows."""
-    groups = (*_DECODED, ("Further systems", list(helped.own)))
+    groups = (*_DECODED, _own_in_both(plain, helped))
     shown, names = shown_split(plain), [name for _, own in groups for name in own]
     without, given = (report.rows(names, split=shown) for report in (plain, helped))
     given = given[given.variant.str.split("+").map(lambda parts: "helped" in parts).astype(bool)]
@@ -139,6 +139,10 @@ def decoding_table(plain: Report, helped: Report) -> Table | None:
         " the last word as head; unions for plurals; and no scaling of a word to unit length."
     )
     return _grouped(caption + priors(plain, without, metrics), header, rows, groups, range(1, len(header)))
+
+
+def _own_in_both(first: Report, second: Report) -> tuple[str, list[str]]:
+    return "Further systems", [name for name in first.own if name in second.own]
 
 
 def _table(report: Report, layout: _Layout) -> Table | None:
@@ -203,7 +207,8 @@ def _own(report: Report) -> Table | None:
             cells += [summary(own.value[own.metric == metric], not row.seeded), _interval(gain)]
         rows[name] = (row.label, *cells)
     caption = caption_of(report, "Further systems, each under the one that it is compared with", shown, ours)
-    caption += f"{counting(report, metrics)} Each gain has {_coverage(ours)}."
+    gained = any(cell != ABSENT for row in rows.values() for cell in row[2::2])
+    caption += counting(report, metrics) + f" Each gain has {_coverage(ours)}." * gained
     header = ["System", *(title for metric in metrics for title in (title_of(metric), "Gain"))]
     return _grouped(caption, header, rows, groups, range(1, len(header), 2))
 
