@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from cliora.evaluation.metrics import LABELS, LONGEST
 from cliora.figures.captions import caption_of, shown_split
 from cliora.figures.report import Report
-from cliora.figures.series import draw_bars, draw_dots, draw_line, legend, looks, panels
+from cliora.figures.series import broken, draw_bars, draw_dots, draw_line, legend, looks, panels
 from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page
 from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, FUSIONS, WITH_IMAGES
 from cliora.systems.catalogue import BUILT_IN
@@ -96,10 +96,12 @@ def plot_ablations(report: Report) -> Figure | None:
     found = {key: rows for key, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
-    figure, row = panels(len(found), 0.7 + 0.23 * max(rows.name.nunique() for rows in found.values()), sharex=True)
+    wrap, most = 32 // len(found), max(rows.name.nunique() for rows in found.values())
+    lines = max(len(broken(label, wrap).splitlines()) for rows in found.values() for label in rows.label)
+    figure, row = panels(len(found), 0.7 + 0.115 * max(lines, 2) * most, sharex=True)
     for axes, ((title, split), rows) in zip(row, found.items(), strict=True):
         kinds = rows.name.isin(_CONTROLS).map({False: "Ablation", True: "Control"})
-        draw_dots(axes, rows.assign(series=kinds), looks(["Ablation", "", "Control"]), wrap=32 // len(found))
+        draw_dots(axes, rows.assign(series=kinds), looks(["Ablation", "", "Control"]), wrap=wrap)
         axes.set(title=f"{title} ({split})", xlabel="Corpus F1")
     splits = " and ".join(dict.fromkeys(split for _, split in found))
     return legend(figure, caption_of(report, "The ablations", splits, pd.concat(found.values()), _TICKS))

@@ -110,13 +110,13 @@ def draw_dots(
         axes.plot(mean, y, look.marker, color=look.colour, markersize=5, markeredgewidth=0.4, label=series, zorder=3)
         if len(own) > 1:
             axes.plot(own.value, [y + 0.36 * step] * len(own), "|", markeredgecolor=INK, markersize=3, mew=0.6)
-    axes.set_yticks(range(len(order)), [_broken(label, wrap) for label in order], linespacing=0.9)
+    axes.set_yticks(range(len(order)), [broken(label, wrap) for label in order], linespacing=0.9)
     axes.set_ylim(len(order) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(True)
 
 
-def _broken(label: str, width: int) -> str:
+def broken(label: str, width: int) -> str:
     """On two lines if it is longer than `width` letters, and after its comma if it has one."""
     lines = label.split(", ", 1) if len(label) > width else [label]
     return ",\n".join(textwrap.fill(line, max(width, len(line) // 2 + 6)) for line in lines)
