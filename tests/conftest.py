@@ -15,10 +15,10 @@ import torch
 from hypothesis import settings
 
 from cliora.cli import main
-from cliora.corpus import write_scenes
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.regions import Regions, RegionStore
 from cliora.regions.store import write_store
+from cliora.synthetic import write_scenes
 from cliora.training import Examples
 
 matplotlib.use("agg")

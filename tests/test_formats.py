@@ -9,10 +9,11 @@ from safetensors.torch import load_file
 
 from cliora.evaluation import read_results
 from cliora.figures import Report
-from cliora.models import Batch, Parser, VlGrammar, load_checkpoint
-from cliora.models.clustering import PartClusters
+from cliora.models import Batch, Parser, load_checkpoint
 from cliora.regions import RegionStore
 from cliora.training import Examples, Schedule, train
+from cliora.vlgrammar.clustering import PartClusters
+from cliora.vlgrammar.model import VlGrammar
 
 
 def test_version_1_files_open_whole(fixtures, tmp_path):

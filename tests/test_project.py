@@ -12,7 +12,7 @@ import yaml
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[1]
-STAGES = "corpus synthetic regions chart models training evaluation systems figures workbook apply benchmark"
+STAGES = "corpus synthetic regions chart models training evaluation comparison systems figures workbook apply benchmark"
 STAGES = STAGES.split()
 
 

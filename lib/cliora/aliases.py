@@ -10,13 +10,10 @@ _HOMES = {
     "cliora": {"parse": "cliora.apply.applying"},
     "cliora.apply": _APPLY,
     "cliora.corpus": {
-        **dict.fromkeys(("write_objects", "write_scenes"), "cliora.synthetic"),
-        **dict.fromkeys(("PartObject", "read_partit"), "cliora.corpus.partit"),
         "word_vectors": "cliora.corpus.vectors",
     },
     "cliora.evaluation": dict.fromkeys(("read_results", "summarise"), "cliora.evaluation.results")
     | {"outcomes": "cliora.evaluation.analysis"},
-    "cliora.workbook": _APPLY,
 }
 
 

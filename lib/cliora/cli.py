@@ -58,14 +58,14 @@ def _inspect(args: argparse.Namespace) -> dict[str, Any]:
 
 @_without_collector()
 def _score(args: argparse.Namespace) -> dict[str, Any]:
-    from cliora.evaluation.scoring import ScoreRequest, score
+    from cliora.apply.scoring import ScoreRequest, score
 
     return score(_request(ScoreRequest, args))
 
 
 def _parse(args: argparse.Namespace) -> None:
+    from cliora.apply.lines import format_prediction
     from cliora.apply.parsing import ParseRequest, parse_captions
-    from cliora.evaluation.lines import format_prediction
 
     for part in parse_captions(_request(ParseRequest, args)):
         print("\n".join(format_prediction(c, parse, args.format, problem) for c, parse, problem in part), flush=True)

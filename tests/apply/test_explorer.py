@@ -8,14 +8,14 @@ import pytest
 from PIL import Image
 
 from cliora import InputError, Parse
-from cliora.apply import ParsedCaption
+from cliora.apply import Explorer, ParsedCaption
 from cliora.apply.explorer import mistakes
 from cliora.apply.explorer_widgets import describe
 from cliora.corpus import Caption
 from cliora.corpus.types import Constituent, Phrase
 from cliora.evaluation.metrics import reference_spans
 from cliora.systems import load_systems
-from cliora.workbook import Explorer, Settings, Study
+from cliora.workbook import Settings, Study
 
 
 @pytest.fixture(scope="module")

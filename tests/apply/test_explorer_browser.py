@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the browser tests need
 CELL = """
 import cliora.apply.explorer
 from cliora.progress import show_progress
-from cliora.workbook import Explorer, Settings, Study
+from cliora.apply import Explorer
+from cliora.workbook import Settings, Study
 
 cliora.apply.explorer.extractor_named = lambda *_, **__: None  # no detector to load
 show_progress()

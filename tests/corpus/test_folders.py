@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from cliora import InputError
-from cliora.corpus import load_corpus, write_scenes
+from cliora.corpus import load_corpus
+from cliora.synthetic import write_scenes
 from cliora.synthetic.grammar import RELATIONS, Describer
 from cliora.synthetic.scenes import sample_scene
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cliora import InputError
+from cliora.apply.predictions import format_prediction, read_predictions
 from cliora.corpus import Caption, Constituent, Phrase, Vocabulary, read_trees
 from cliora.corpus.text import tokenise
 from cliora.evaluation import trivial_parses
-from cliora.evaluation.predictions import format_prediction, read_predictions
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from cliora import InputError, Parse
+from cliora.apply.predictions import format_prediction
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import ceilings, evaluate, read_results, summarise, trivial_parses
-from cliora.evaluation.predictions import format_prediction
 from cliora.evaluation.recording import record
 
 

@@ -5,8 +5,8 @@ from cliora import InputError, Parse
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import evaluate, paired_gain
 from cliora.evaluation.intervals import gain_interval
-from cliora.evaluation.parts import clustering_accuracy, retrieval
 from cliora.structure import tree_from_merges
+from cliora.vlgrammar.scores import clustering_accuracy, retrieval
 from cliora.workbook.ensemble import choose_members
 
 RIGHT, WRONG = Parse(tree_from_merges([1, 0])), Parse(tree_from_merges([0, 0]))

@@ -9,6 +9,7 @@ from cliora import figures
 from cliora.errors import InputError
 from cliora.evaluation import outcomes, trivial_parses
 from cliora.figures import Paper, Report, Table
+from cliora.vlgrammar.tables import part_tables
 
 COMMITTED = Path(__file__).parents[2] / "figures"
 AWKWARD = r"50% & $5_{x} #1 ~^ \input{x} <γ>"
@@ -18,7 +19,7 @@ AWKWARD = r"50% & $5_{x} #1 ~^ \input{x} <γ>"
 def test_every_table_and_plot_of_the_real_results_fits_the_page(venue, tmp_path, compile_paper):
     figures.use_style(venue)
     report, paper = Report(COMMITTED / "flickr"), Paper(tmp_path)
-    tables = figures.paper_tables(report) | figures.part_tables(Report(COMMITTED / "parts"))
+    tables = figures.paper_tables(report) | part_tables(Report(COMMITTED / "parts"))
     names = "recall_by_label recall_by_length constituents punctuation curves ablations comparison"
     plots = {name: getattr(figures, f"plot_{name}")(report) for name in names.split()}
     for name, item in (tables | plots).items():

@@ -15,10 +15,11 @@ from nbformat.v4 import new_output
 from PIL import Image
 
 from cliora import Parse, figures
-from cliora.corpus.partit import read_partit
 from cliora.figures import teaching
 from cliora.regions import OwlVitExtractor
-from cliora.synthetic import write_objects
+from cliora.vlgrammar.objects import write_objects
+from cliora.vlgrammar.partit import read_partit
+from cliora.vlgrammar.views import draw_object, part_tiles
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -60,14 +61,12 @@ def test_the_recording_is_what_the_detector_gives(real_data):
 def test_parts_fill_their_tiles_and_stand_under_their_leaves(tmp_path):
     write_objects(tmp_path, "bag", 10, 2)
     for thing in read_partit(tmp_path, "bag")[0]["train"][:3]:
-        tiles = figures.part_tiles(thing)
+        tiles = part_tiles(thing)
         whole = tiles.min((0, 3)) < 0.95
         assert max(whole.any(0).mean(), whole.any(1).mean()) > 0.9
         assert (np.ptp(tiles, axis=3) > 0.3).any((1, 2)).all()  # each part shows in colour
 
-        figure = figures.draw_object(
-            thing, *(Parse(tuple(s for s, _ in own.tree)) for own in (thing.parts, thing.words))
-        )
+        figure = draw_object(thing, *(Parse(tuple(s for s, _ in own.tree)) for own in (thing.parts, thing.words)))
         figure.canvas.draw()
         tree, strip = figure.axes[:2]
         leaves = sorted(

@@ -8,21 +8,8 @@ import pytest
 import torch
 
 from cliora.chart import cell_spans
-from cliora.models import (
-    Batch,
-    Checkpoint,
-    CompoundPcfg,
-    Grounder,
-    Maf,
-    MafConfig,
-    MafStar,
-    Parser,
-    PcfgConfig,
-    Vgnsl,
-    VgnslConfig,
-    load_checkpoint,
-    save_checkpoint,
-)
+from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig
+from cliora.models import Batch, Checkpoint, Grounder, Parser, load_checkpoint, save_checkpoint
 from cliora.models.base import read_config
 from cliora.structure import top_down
 from cliora.systems import load_systems

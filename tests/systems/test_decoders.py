@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cliora.chart import Rules, cell_spans, decode, labelled_marginals
-from cliora.models import Batch, Maf, MafConfig, MafStar
+from cliora.chart import cell_spans
+from cliora.comparison import Maf, MafConfig, MafStar
+from cliora.comparison.pcfg_chart import Rules, decode, labelled_marginals
+from cliora.models import Batch
 from cliora.models.base import without
 from cliora.models.grounding import region_prior, with_relative_prior
 from cliora.systems import SYSTEMS

@@ -6,23 +6,13 @@ import pytest
 import torch
 
 from cliora import ClioraError, InputError
-from cliora.models import (
-    FORMULATIONS,
-    Cliora,
-    CompoundPcfg,
-    Maf,
-    MafConfig,
-    MafStar,
-    PcfgConfig,
-    Vgnsl,
-    VgnslConfig,
-    VlGrammar,
-    VlGrammarConfig,
-)
-from cliora.models.clustering import ClusteringConfig, PartClusters
+from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig
+from cliora.models import FORMULATIONS, Cliora
 from cliora.training import Examples, Schedule, predict, train
-from cliora.training.parts import Objects, PartPairs
 from cliora.training.step import Stepper
+from cliora.vlgrammar.batches import Objects, PartPairs
+from cliora.vlgrammar.clustering import ClusteringConfig, PartClusters
+from cliora.vlgrammar.model import VlGrammar, VlGrammarConfig
 
 SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4, averaging=0.9)
 

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from cliora import InputError
-from cliora.corpus import write_objects
 from cliora.corpus.vectors import DEFAULT_MODEL, sentence_vectors
 from cliora.evaluation import read_results
-from cliora.figures import Report, paper_tables, part_tables
+from cliora.figures import Report, paper_tables
 from cliora.figures.report import plain_variant
 from cliora.models import FORMULATIONS
 from cliora.systems import SYSTEMS
 from cliora.systems.catalogue import INGREDIENTS, PART_SYSTEMS
+from cliora.vlgrammar.objects import write_objects
+from cliora.vlgrammar.tables import part_tables
 from cliora.workbook import PartStudy, Settings
 
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from cliora import ClioraError, InputError, __version__
-from cliora.corpus import write_scenes
 from cliora.evaluation import read_results
+from cliora.synthetic import write_scenes
 from cliora.workbook import Settings, Study
 
 TINY = {"preset": "quick", "word_vectors": "random", "dim": 8, "batch_size": 4, "device": "cpu"}

@@ -8,12 +8,13 @@ import torch
 from PIL import Image
 
 from cliora import InputError, figures
+from cliora.comparison import CompoundPcfg
 from cliora.evaluation import read_results
-from cliora.models import Cliora, CompoundPcfg, losses
+from cliora.models import Cliora, losses
 from cliora.regions import BlobExtractor
 from cliora.storage import note_drawn
-from cliora.synthetic import write_objects
 from cliora.systems import SYSTEMS
+from cliora.vlgrammar.objects import write_objects
 from cliora.workbook import PartStudy, Settings, Study
 from cliora.workbook.inputs import Inputs
 

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from cliora.apply.batches import detect, grouped_examples, region_count
+from cliora.apply.lines import format_prediction
 from cliora.apply.loading import (
     SHIPPED_MODEL,
     extractor_named,
@@ -28,7 +29,6 @@ from cliora.corpus.pictures import upright
 from cliora.corpus.segmenting import segment
 from cliora.corpus.text import check_length, is_punctuation, tokenise
 from cliora.errors import InputError
-from cliora.evaluation.lines import format_prediction
 from cliora.models import Batch, Checkpoint, Cliora, Parser
 from cliora.models.grounding import head_of
 from cliora.progress import Progress, log

@@ -9,12 +9,12 @@ from typing import IO
 import numpy as np
 
 from cliora.apply.batches import detect, region_count
+from cliora.apply.predictions import stored_size
 from cliora.boxes import rescale
 from cliora.corpus import Picture
 from cliora.corpus.load import Item
 from cliora.corpus.pictures import PictureFinder
 from cliora.errors import InputError
-from cliora.evaluation.predictions import stored_size
 from cliora.models import Checkpoint
 from cliora.regions import Extractor, Regions, RegionStore
 from cliora.regions.imported import find_features

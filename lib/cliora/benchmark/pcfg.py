@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from cliora.benchmark.step import WORDS, peak_mb
+from cliora.comparison.pcfg import CompoundPcfg, PcfgConfig
 from cliora.errors import InputError
-from cliora.models.pcfg import CompoundPcfg, PcfgConfig
 from cliora.training import Examples, Schedule, train
 from cliora.training.distributed import pick_device
 

@@ -4,17 +4,12 @@ from cliora.chart.cky import best_trees, cky
 from cliora.chart.layout import cell_spans
 from cliora.chart.marginals import span_marginals
 from cliora.chart.passes import Cells, Chart
-from cliora.chart.pcfg import Rules, decode, labelled_marginals, log_likelihood
 
 __all__ = [
     "Cells",
     "Chart",
-    "Rules",
     "best_trees",
     "cell_spans",
     "cky",
-    "decode",
-    "labelled_marginals",
-    "log_likelihood",
     "span_marginals",
 ]

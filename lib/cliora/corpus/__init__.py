@@ -10,22 +10,17 @@ from cliora.corpus.types import Caption, Constituent, Corpus, Phrase
 from cliora.corpus.vocabulary import Vocabulary
 
 if TYPE_CHECKING:  # these need NumPy, which most commands that read captions do not
-    from cliora.corpus.partit import PartObject, read_partit
     from cliora.corpus.vectors import word_vectors
 
 __all__ = [
     "Caption",
     "Constituent",
     "Corpus",
-    "PartObject",
     "Phrase",
     "Picture",
     "Vocabulary",
     "load_corpus",
-    "read_partit",
     "read_trees",
     "word_vectors",
-    "write_objects",
-    "write_scenes",
 ]
 __getattr__ = lazy_names(__name__)

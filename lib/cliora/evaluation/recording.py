@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from cliora.evaluation.parts import PART_METRICS
-from cliora.evaluation.results import KIND, TABLES, VERSION, read_config, read_results, write_table
+from cliora.evaluation.results import KIND, PART_METRICS, TABLES, VERSION, read_config, read_results, write_table
 from cliora.progress import log
 from cliora.storage import drawn_files, fingerprint, write_text
 

@@ -14,6 +14,7 @@ from cliora.errors import InputError
 from cliora.storage import check_format, require, write_text
 
 KIND, VERSION = "cliora-results", 2
+PART_METRICS = ("vision_", "language_", "clustering_", "retrieval_")  # how VLGrammar's metrics begin
 # Each table's columns, and how many of the first identify a group of rows that is replaced together.
 TABLES = {
     "results": (("corpus", "system", "variant", "split", "seed", "metric", "value"), 5),

@@ -10,8 +10,6 @@ from cliora.figures.latex import Typeset
 from cliora.figures.layouts import draw_layouts
 from cliora.figures.model_views import draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
-from cliora.figures.part_tables import part_tables
-from cliora.figures.part_views import draw_object, draw_parts, part_tiles
 from cliora.figures.pictures import draw_boxes, gallery
 from cliora.figures.plots import (
     plot_ablations,
@@ -46,8 +44,6 @@ __all__ = [
     "draw_layouts",
     "draw_matches",
     "draw_model",
-    "draw_object",
-    "draw_parts",
     "draw_scores",
     "draw_step",
     "draw_tree",
@@ -59,8 +55,6 @@ __all__ = [
     "mirror_table",
     "paper_tables",
     "parse_figure",
-    "part_tables",
-    "part_tiles",
     "plot_ablations",
     "plot_comparison",
     "plot_constituents",

@@ -9,8 +9,7 @@ import pandas as pd
 
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation.intervals import gain_metric, seed_half_width
-from cliora.evaluation.parts import PART_METRICS
-from cliora.evaluation.results import TABLES, read_config, read_results
+from cliora.evaluation.results import PART_METRICS, TABLES, read_config, read_results
 from cliora.progress import log
 from cliora.systems import System
 from cliora.systems.catalogue import BUILT_IN, PART_SYSTEMS

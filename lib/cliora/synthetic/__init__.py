@@ -1,7 +1,6 @@
-"""The built-in data: generated scenes with their captions, and generated objects with their descriptions."""
+"""The built-in corpus: generated scenes with their captions."""
 
-from cliora.synthetic.objects import write_objects
 from cliora.synthetic.pairs import minimal_pairs
 from cliora.synthetic.scenes import write_scenes
 
-__all__ = ["minimal_pairs", "write_objects", "write_scenes"]
+__all__ = ["minimal_pairs", "write_scenes"]

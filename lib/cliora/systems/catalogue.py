@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cliora.comparison import CompoundPcfg, Maf, MafStar, Vgnsl
 from cliora.errors import unknown_name
-from cliora.models import Cliora, CompoundPcfg, GeometricCliora, Maf, MafStar, Model, Vgnsl, VlGrammar
-from cliora.models.clustering import PartClusters
+from cliora.models import Cliora, GeometricCliora, Model
 from cliora.systems import presets
 from cliora.systems.parameters import sizes_of
 from cliora.systems.system import System
+from cliora.vlgrammar.clustering import PartClusters
+from cliora.vlgrammar.model import VlGrammar
 
 _CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "averaging", "plateau")}
 _CHART |= {"formulation": "formulation_fields"}

@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from cliora.comparison import CompoundPcfg, Maf, MafStar, Vgnsl
 from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import unknown_name
-from cliora.models import CompoundPcfg, Formulation, Maf, MafStar, Model, Vgnsl, VlGrammar
+from cliora.models import Formulation, Model
 from cliora.systems.presets import preset_values
 from cliora.systems.values import Count, Names, Rate, Text, Weight, checked_type, refusal
+from cliora.vlgrammar.model import VlGrammar
 
 Batch = Annotated[Count, Field(gt=1)]
 PRESET: Any = ...  # in place of a default: `preset_values` always has one

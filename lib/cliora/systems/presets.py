@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from cliora.corpus.partit import CLASSES
 from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.models import FORMULATIONS
+from cliora.vlgrammar.partit import CLASSES
 
 Sizes = dict[str, dict[str, Any]]
 

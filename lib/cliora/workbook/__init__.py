@@ -1,10 +1,8 @@
 """What the notebooks run on: checked settings, and stages whose artefacts are reused until they are stale."""
 
-from cliora.aliases import lazy_names
 from cliora.workbook.parameters import read_parameters
 from cliora.workbook.part_study import PartStudy
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
 
-__all__ = ["Explorer", "ParsedCaption", "PartStudy", "Settings", "Study", "read_parameters"]
-__getattr__ = lazy_names(__name__)
+__all__ = ["PartStudy", "Settings", "Study", "read_parameters"]

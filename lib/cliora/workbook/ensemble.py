@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from cliora.comparison.ensemble import vote
 from cliora.corpus import Caption
 from cliora.evaluation.metrics import f1_scores, span_counts
-from cliora.models.ensemble import vote
 from cliora.structure import Parse
 
 _MOST_MEMBERS = 7

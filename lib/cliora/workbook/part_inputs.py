@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 
 from cliora.corpus import Vocabulary
-from cliora.corpus.partit import CLASSES, PartObject, read_partit
 from cliora.errors import unknown_name
 from cliora.storage import file_fingerprint, fingerprint
-from cliora.synthetic import write_objects
 from cliora.systems.presets import OBJECTS, ObjectSizes
 from cliora.training.distributed import pick_device
-from cliora.training.parts import Objects
+from cliora.vlgrammar.batches import Objects
+from cliora.vlgrammar.objects import write_objects
+from cliora.vlgrammar.partit import CLASSES, PartObject, read_partit
 from cliora.workbook.artefacts import ensure_folder
 from cliora.workbook.code import code_fingerprint
 from cliora.workbook.settings import Settings

@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import torch
 
-from cliora.corpus.partit import PartObject
-from cliora.evaluation.parts import clustering_accuracy, retrieval, tree_scores
-from cliora.models import Checkpoint, Model, VlGrammar
-from cliora.models.clustering import PartClusters
+from cliora.models import Checkpoint, Model
 from cliora.systems import System
-from cliora.training.parts import PartPairs, nearest_neighbours, outputs, unit_range
 from cliora.training.trainer import Data
+from cliora.vlgrammar.batches import PartPairs, nearest_neighbours, outputs, unit_range
+from cliora.vlgrammar.clustering import PartClusters
+from cliora.vlgrammar.model import VlGrammar
+from cliora.vlgrammar.partit import PartObject
+from cliora.vlgrammar.scores import clustering_accuracy, retrieval, tree_scores
 from cliora.workbook.code import code_fingerprint
 from cliora.workbook.part_inputs import PartInputs
 from cliora.workbook.run import Run

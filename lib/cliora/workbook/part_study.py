@@ -2,15 +2,15 @@
 
 import pandas as pd
 
-from cliora.corpus.partit import PartObject
 from cliora.evaluation import trivial_parses
 from cliora.evaluation.baselines import TRIVIAL_TREES
-from cliora.evaluation.parts import tree_scores
 from cliora.evaluation.recording import as_rows
-from cliora.models import VlGrammar
 from cliora.systems import System
 from cliora.systems.catalogue import PART_SYSTEMS, scan
-from cliora.training.parts import Objects
+from cliora.vlgrammar.batches import Objects
+from cliora.vlgrammar.model import VlGrammar
+from cliora.vlgrammar.partit import PartObject
+from cliora.vlgrammar.scores import tree_scores
 from cliora.workbook.engine import Engine, list_skipped
 from cliora.workbook.part_inputs import PartInputs
 from cliora.workbook.part_run import PartRun

@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from cliora.corpus.load import corpus_name
-from cliora.corpus.partit import CLASSES
 from cliora.errors import InputError, unknown_name
 from cliora.systems import SYSTEMS, System, load_systems
 from cliora.systems.catalogue import ABLATIONS, BUILT_IN, COMPARISONS, INGREDIENTS, PART_SYSTEMS
@@ -19,6 +18,7 @@ from cliora.systems.parameters import Parameters, declare
 from cliora.systems.system import check_name
 from cliora.systems.values import Count, Entries, Index, Indices, Names, Text
 from cliora.systems.variants import variant_of
+from cliora.vlgrammar.partit import CLASSES
 
 if TYPE_CHECKING:
     from cliora.figures import Report

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from cliora.apply.predictions import read_corpus_predictions
+from cliora.comparison import vote
 from cliora.evaluation import ceilings, evaluate, largest_box, read_results, trivial_parses
 from cliora.evaluation.attachment import attachment_scores
 from cliora.evaluation.baselines import TRIVIAL_TREES
 from cliora.evaluation.metrics import reference_spans
-from cliora.evaluation.predictions import read_corpus_predictions
 from cliora.evaluation.recording import as_rows
-from cliora.models import vote
 from cliora.storage import file_fingerprint, fingerprint
 from cliora.structure import Parse
 from cliora.systems.catalogue import UNTRAINED

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cliora.apply.predictions import predicted_lines, read_corpus_predictions
 from cliora.corpus import load_corpus, read_trees
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation.baselines import trivial_parses
 from cliora.evaluation.metrics import evaluate, f1_scores, protocol, reference_spans, scored_spans
-from cliora.evaluation.predictions import predicted_lines, read_corpus_predictions
 from cliora.progress import log
 from cliora.structure import Span
 

@@ -10,10 +10,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from cliora.corpus.partit import PartObject
 from cliora.figures.style import GREY, PALETTE, PLACED, SMALL, page
 from cliora.figures.trees import draw_tree
 from cliora.structure import Parse, Span
+from cliora.vlgrammar.partit import PartObject
 
 _SIDE, _INK, _LEAF_INCHES = 192, 40, 0.4  # a pixel darker than `_INK` belongs to a part
 

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import Rules, decode, labelled_marginals, log_likelihood
-from cliora.chart.pcfg import FactoredRules
+from cliora.comparison import compound
+from cliora.comparison.pcfg_chart import FactoredRules, Rules, decode, labelled_marginals, log_likelihood
 from cliora.errors import InputError
-from cliora.models import compound
 from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
 from cliora.models.losses import hinge

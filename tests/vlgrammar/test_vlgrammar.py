@@ -5,11 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cliora.models import Checkpoint, PcfgConfig, VlGrammar, VlGrammarConfig, load_checkpoint, save_checkpoint
-from cliora.models.clustering import ClusteringConfig, Pairs, PartClusters, resnet18
-from cliora.models.vlgrammar import shortest_spans
+from cliora.comparison import PcfgConfig
+from cliora.models import Checkpoint, load_checkpoint, save_checkpoint
 from cliora.systems.catalogue import PART_SYSTEMS
-from cliora.training.parts import Objects, augment, nearest_neighbours, unit_range
+from cliora.vlgrammar.batches import Objects, augment, nearest_neighbours, unit_range
+from cliora.vlgrammar.clustering import ClusteringConfig, Pairs, PartClusters, resnet18
+from cliora.vlgrammar.model import VlGrammar, VlGrammarConfig, shortest_spans
 
 WORDS = PcfgConfig(vocabulary_size=20, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
 CONFIG = VlGrammarConfig(words=WORDS, clusters=3, nonterminals=4, width=2, joint_dim=4)

@@ -9,7 +9,6 @@ from cliora.evaluation.metrics import f1_scores, span_counts
 from cliora.structure import Parse
 
 CANDIDATES = 8  # in retrieval, so chance is 12.5
-PART_METRICS = ("vision_", "language_", "clustering_", "retrieval_")  # how the names of these metrics begin
 
 
 def tree_scores(side: str, sequences: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from cliora.apply.lines import Line, format_prediction, read_prediction_lines
 from cliora.boxes import rescale
 from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.types import Caption, Corpus
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError, unknown_name
-from cliora.evaluation.lines import Line, format_prediction, read_prediction_lines
 from cliora.progress import log
 from cliora.structure import Box, Parse, Span, box_by_nodes, top_down
 

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import reduce
 from random import Random
 
-from cliora.synthetic.furniture import Part, Tree
+from cliora.vlgrammar.furniture import Part, Tree
 
 _NOUNS = {
     "chair_head": ("headrest", "head"),

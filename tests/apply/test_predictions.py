@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cliora import InputError
+from cliora.apply.predictions import format_prediction, read_corpus_predictions, read_predictions
 from cliora.corpus import Vocabulary, load_corpus, read_trees
 from cliora.evaluation import evaluate, trivial_parses
 from cliora.evaluation.metrics import f1_scores, span_counts, tallies
-from cliora.evaluation.predictions import format_prediction, read_corpus_predictions, read_predictions
 from cliora.models import Checkpoint, save_checkpoint
 from cliora.regions import BlobExtractor, extract_regions
 from cliora.synthetic import write_scenes

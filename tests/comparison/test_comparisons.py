@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from cliora import InputError, Parse
-from cliora.chart import cell_spans, labelled_marginals, log_likelihood
-from cliora.models import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig, compound, vote
+from cliora.chart import cell_spans
+from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig, compound, vote
+from cliora.comparison.pcfg_chart import labelled_marginals, log_likelihood
 from cliora.models.grounding import choose_boxes, head_of, plurals
 from cliora.structure import tree_from_merges
 

@@ -6,8 +6,8 @@ import math
 import pytest
 import torch
 
-from cliora.chart import Rules, best_trees, cell_spans, decode, labelled_marginals, log_likelihood
-from cliora.chart.pcfg import FactoredRules
+from cliora.chart import best_trees, cell_spans
+from cliora.comparison.pcfg_chart import FactoredRules, Rules, decode, labelled_marginals, log_likelihood
 
 N, T = 2, 3
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from cliora.models.emission import picked_log_softmax
+from cliora.comparison.emission import picked_log_softmax
 
 
 @pytest.mark.parametrize("outputs", [7, 50_000])

@@ -8,15 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import Rules, cell_spans, decode, labelled_marginals, log_likelihood
+from cliora.chart import cell_spans
 from cliora.chart.layout import membership
-from cliora.models import compound
+from cliora.comparison import compound
+from cliora.comparison.pcfg import CompoundPcfg, PcfgConfig
+from cliora.comparison.pcfg_chart import Rules, decode, labelled_marginals, log_likelihood
 from cliora.models.base import Losses, Model, parameter, read_config
 from cliora.models.batch import Batch
-from cliora.models.clustering import resnet18
 from cliora.models.losses import hinge
-from cliora.models.pcfg import CompoundPcfg, PcfgConfig
 from cliora.structure import Parse, Span
+from cliora.vlgrammar.clustering import resnet18
 
 Side = Literal["grammar", "global", "none"]
 

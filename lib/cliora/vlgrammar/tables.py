@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cliora.corpus.partit import CLASSES
-from cliora.evaluation.parts import CANDIDATES
 from cliora.figures.latex import Typeset, escape
 from cliora.figures.report import Report, published
 from cliora.figures.table import Table, spread, summary
 from cliora.systems.catalogue import BUILT_IN
+from cliora.vlgrammar.partit import CLASSES
+from cliora.vlgrammar.scores import CANDIDATES
 
 _FIXED = BUILT_IN["left"].label, BUILT_IN["right"].label
 Cells = tuple[str, ...]

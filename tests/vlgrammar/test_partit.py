@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from cliora import InputError
-from cliora.corpus import read_partit, write_objects
-from cliora.corpus.partit import CLASSES
-from cliora.synthetic.furniture import SAMPLERS, leaves
+from cliora.vlgrammar.furniture import SAMPLERS, leaves
+from cliora.vlgrammar.objects import write_objects
+from cliora.vlgrammar.partit import CLASSES, read_partit
 
 
 @pytest.fixture

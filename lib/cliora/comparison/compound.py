@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from cliora.chart.pcfg import FactoredRules, Rules
 from cliora.chart.products import Linear, linear
-from cliora.models.emission import picked_log_softmax
+from cliora.comparison.emission import picked_log_softmax
+from cliora.comparison.pcfg_chart import FactoredRules, Rules
 
 
 class SymbolNetwork(nn.Module):

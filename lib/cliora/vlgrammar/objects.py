@@ -9,10 +9,10 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cliora.corpus.partit import FOLDERS
 from cliora.errors import unknown_name
-from cliora.synthetic.descriptions import describe
-from cliora.synthetic.furniture import SAMPLERS, Part, Solid, Tree, leaves
+from cliora.vlgrammar.descriptions import describe
+from cliora.vlgrammar.furniture import SAMPLERS, Part, Solid, Tree, leaves
+from cliora.vlgrammar.partit import FOLDERS
 
 _SIDE = 64
 _HIDDEN = 170  # the grey of what lies behind another part

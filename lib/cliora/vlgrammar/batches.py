@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cliora.models import Model
-from cliora.models.clustering import Pairs, PartClusters
-from cliora.models.vlgrammar import ObjectBatch
 from cliora.storage import fingerprint
 from cliora.training.schedule import Schedule
+from cliora.vlgrammar.clustering import Pairs, PartClusters
+from cliora.vlgrammar.model import ObjectBatch
 
 
 def _plan(indices: Sequence[int], size: int, rng: np.random.Generator) -> list[list[int]]:

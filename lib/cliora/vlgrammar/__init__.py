@@ -1,0 +1,1 @@
+"""VLGrammar (Hong et al., 2021): its objects, model, scores and views."""
