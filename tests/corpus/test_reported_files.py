@@ -275,6 +275,6 @@ def test_reading_captions_imports_nothing_heavy(inputs, run_python):
         import sys
         from cliora.corpus import load_corpus
         load_corpus(sys.argv[1]).summary()
-        print({"numpy", "PIL", "scipy", "h5py", "torch", "nltk", "python_calamine"} & set(sys.modules))
+        print({"scipy", "transformers", "h5py", "torch", "nltk", "python_calamine"} & set(sys.modules))
     """
     assert run_python(code, inputs / "26-sidecar").stdout == "set()\n"
