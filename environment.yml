@@ -25,6 +25,7 @@ dependencies:
   - scipy>=1.13
   - seaborn-base>=0.13
   - torchvision>=0.26
+  - tqdm>=4.66
   - transformers>=5.0
   - pip
   - pip:
