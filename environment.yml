@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python>=3.11,<3.13
   - anywidget>=0.9
+  - chardet>=7.4
   - cloudpickle>=3.0
   - filelock>=3.13
   - h5py>=3.11
