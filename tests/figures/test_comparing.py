@@ -68,6 +68,13 @@ def test_a_caption_says_only_what_applies(folders):
     assert [first.rows[row][0] for row, _ in first.bold] == ["CLIORA"]  # not the best binary tree
 
 
+def curves_of(axes):
+    """The points of each line, by the label that the key has for its colour."""
+    labels = {line.get_color(): line.get_label() for line in axes.lines if not line.get_label().startswith("_")}
+    drawn = (line for line in axes.lines if line.get_color() in labels and len(line.get_xydata()))
+    return {labels[line.get_color()]: line.get_xydata().tolist() for line in drawn}
+
+
 def test_curves_go_on_from_the_warm_start(tmp_path):
     def points(system, metric, values):
         return [("a", system, "default", 0, epoch, f"val_{metric}", value) for epoch, value in values.items()]
@@ -79,7 +86,7 @@ def test_curves_go_on_from_the_warm_start(tmp_path):
 
     def drawn(*names):
         axes = figures.plot_curves(figures.Report(tmp_path), names or None).axes
-        return [{o.get_label(): o.get_xydata().tolist() for o in own.lines if o.get_label()[0] != "_"} for own in axes]
+        return [curves_of(own) for own in axes]
 
     assert drawn() == [{"DIORA": [[1, 50], [2, 55]], "CLIORA": [[2, 55], [3, 58]]}]  # one dot is no curve
     assert drawn("cpcfg") == [{"C-PCFG": [[1, 30]]}]

@@ -11,7 +11,7 @@ from cliora.evaluation.recording import record
 def report(tmp_path):
     def rows(system, variant, *values):
         return [
-            ("a_b", system, variant, split, seed, "corpus_f1", value)
+            ("flickr_b", system, variant, split, seed, "corpus_f1", value)
             for split in ("val", "test")
             for seed, value in enumerate(values)
         ]
@@ -31,7 +31,17 @@ def test_tables_show_our_means_beside_the_quoted_ones(report):
     ]
     assert ("CLIORA", "–", "–", "–", "56.6 ± 1.7") in tables["table1"].rows
     assert tables["table4"].rows[1][:3] == ("FLF", "2", "60.5 ± 0.7")  # DIORA has no third seed
-    assert "quoted" in tables["table1"].header[-1] and r"a\_b" in tables["table1"].latex()
+    assert "quoted" in tables["table1"].header[-1] and r"flickr\_b" in tables["table1"].latex()
+
+
+@pytest.mark.parametrize(
+    ("corpus", "quote"), [("scenes", "1.7"), ("mscoco-text", "51.0"), ("keyaki", None), ("Flickr8k", None)]
+)
+def test_the_paper_is_quoted_only_beside_its_own_corpora(tmp_path, corpus, quote):
+    record(tmp_path, {}, {"results": [(corpus, "right", "default", "test", 0, "corpus_f1", 40)]})
+    table = figures.paper_tables(figures.Report(tmp_path))["table1"]
+    (right,) = (dict(zip(table.header, row, strict=True)) for row in table.rows if row[0] == "Right branching")
+    assert right.get("Paper (quoted)") == quote and ("Quoted" in table.caption) == bool(quote)
 
 
 def test_text_stays_text():

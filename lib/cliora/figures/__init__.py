@@ -1,10 +1,11 @@
 """Tables and figures. Those of a `Report` are drawn from results files alone."""
 
+# ruff: noqa: F401
 from cliora.figures.breakdown import grounding_table, plot_grounding
 from cliora.figures.cases import case_study, choose_examples, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step
 from cliora.figures.comparing import gather, plot_results, results_table
-from cliora.figures.curves import plot_curves
+from cliora.figures.curves import plot_curves, plot_sweeps
 from cliora.figures.image_tree import linked_trees, portrait_patches
 from cliora.figures.latex import Typeset
 from cliora.figures.layouts import draw_layouts
@@ -21,56 +22,8 @@ from cliora.figures.plots import (
 )
 from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
-from cliora.figures.sweeps import plot_sweeps
 from cliora.figures.table import Table
 from cliora.figures.tables import decoding_table, mirror_table, paper_tables
 from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source
 from cliora.figures.tree_files import forest, save_tree
 from cliora.figures.trees import draw_tree
-
-__all__ = [
-    "Paper",
-    "Report",
-    "Table",
-    "Typeset",
-    "beside_flickr",
-    "case_study",
-    "chart_stepper",
-    "choose_examples",
-    "committed",
-    "decoding_table",
-    "draw_boxes",
-    "draw_chart",
-    "draw_layouts",
-    "draw_matches",
-    "draw_model",
-    "draw_scores",
-    "draw_step",
-    "draw_tree",
-    "forest",
-    "gallery",
-    "gather",
-    "grounding_table",
-    "linked_trees",
-    "mirror_table",
-    "paper_tables",
-    "parse_figure",
-    "plot_ablations",
-    "plot_comparison",
-    "plot_constituents",
-    "plot_curves",
-    "plot_grounding",
-    "plot_punctuation",
-    "plot_recall_by_label",
-    "plot_recall_by_length",
-    "plot_results",
-    "plot_sweeps",
-    "portrait",
-    "portrait_patches",
-    "portrait_proposals",
-    "results_table",
-    "save_figure",
-    "save_tree",
-    "show_source",
-    "use_style",
-]

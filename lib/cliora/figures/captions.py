@@ -32,53 +32,54 @@ _PRIORS = {
 }
 
 
+def headlines(rows: pd.DataFrame) -> list[str]:
+    """Those of the three main metrics that `rows` have."""
+    return [metric for metric in HEADLINE if metric in set(rows.metric)]
+
+
 def title_of(metric: str) -> str:
     if metric.startswith("recall_length_"):
         return f"Recall, {metric.removeprefix('recall_length_')} words"
     return f"{metric.removeprefix('recall_')} recall" if metric.startswith("recall_") else _TITLES.get(metric, metric)
 
 
-def shown_split(report: Report, split: str = "test") -> str:
-    """`split`, or ``val`` for a corpus without it."""
-    return split if (report.tables["results"].split == split).any() else "val"
-
-
-def has_spread(rows: pd.DataFrame) -> bool:
-    return "seed" in rows and bool((rows.groupby("label").seed.nunique() > 1).any())
+def caption(subject: str, runs: str, rows: pd.DataFrame, spread: str = "Mean ±") -> str:
+    """The `subject`, the `runs` behind `rows` and, where they have several seeds, what the `spread` is."""
+    text = f"{subject} ({runs})." if runs else f"{subject}."
+    several = (rows.groupby("label").seed.nunique() > 1).any()
+    return f"{text} {spread} one standard deviation." if spread and several else text
 
 
 def caption_of(report: Report, subject: str, split: str, rows: pd.DataFrame, spread: str = "Mean ±") -> str:
-    """The `subject`, the runs behind `rows` and, where they have several seeds, what the `spread` is."""
-    variant = report.variant("cliora")
-    runs = [f"{report.corpus}, {split} split", f"variant {variant}" * (variant != "default"), report.basis(rows)]
-    seeded = rows[[report.row(name).seeded for name in rows.name]] if "name" in rows and len(rows) else rows
-    return f"{subject} ({'; '.join(filter(None, runs))})." + f" {spread} one standard deviation." * (
-        bool(spread) and has_spread(seeded)
-    )
+    """The `caption` of a report's `rows`."""
+    variant = "" if report.variant("cliora") == "default" else f"variant {report.variant('cliora')}"
+    runs = f"{report.corpus}, {split} split", variant, report.basis(rows)
+    return caption(subject, "; ".join(filter(None, runs)), rows, spread)
 
 
-def counting(report: Report, metrics: Collection[str]) -> str:
-    """The choices of the protocol that bear on these metrics, each after a space."""
-    punctuation = "kept" if "keep_punctuation" in report.variant("right") else "removed"
-    trees, boxes = any("f1" in metric for metric in metrics), any("f1" not in metric for metric in metrics)
-    return f" Punctuation is {punctuation}." * trees + f" A box is right at IoU ≥ {MIN_IOU}." * boxes
+def protocol(report: Report, metrics: Collection[str]) -> str:
+    """The choices of the protocol that bear on these metrics."""
+    trees = f"Punctuation is {'kept' if 'keep_punctuation' in report.variant('right') else 'removed'}."
+    return " ".join(dict.fromkeys(trees if "f1" in m else f"A box is right at IoU ≥ {MIN_IOU}." for m in metrics))
 
 
-def priors(report: Report, rows: pd.DataFrame, metrics: Collection[str]) -> str:
-    """Which of `rows` have a prior or other help that their papers lack, after a space; or nothing."""
-    kinds = [field for field, (on, *_) in _PRIORS.items() if any(on in m or m == "ccrr" for m in metrics)]
-    names = ["diora" if name == "diora_maf_star" else name for name in rows.name.unique()]
+def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> str:
+    """Which of these rows have a prior or other help that their papers lack; or nothing."""
+    names = ["diora" if name == "diora_maf_star" else name for name in names]
     models, clauses = {report.row(name).label: report.model(name) for name in names}, dict[str, list[str]]()
-    for field in kinds:
-        on, neutral, words = _PRIORS[field]
+    for field, (on, neutral, words) in _PRIORS.items():
         having = [label for label, model in models.items() if model.get(field, neutral) != neutral]
         having = [label for label in having if on == "f1" or models[label].get("feature_dim")]  # DIORA has no boxes
         # VG-NSL+HI's is in its name. A system's variants go by the system.
         having = [re.split("[,†]", label)[0] for label in having if not label.endswith("+HI")]
-        if having:
+        if having and any(on in metric or metric == "ccrr" for metric in metrics):
             clauses.setdefault(_listed([*dict.fromkeys(having)]), []).append(words)
     said = "; ".join(f"{_listed(words)} in {systems}" for systems, words in clauses.items())
-    return f" Help that their papers lack: {said}." if said else ""
+    return f"Help that their papers lack: {said}." if said else ""
+
+
+def dagger(names: Collection[str]) -> str:
+    return "†: random word vectors." if any(name.endswith("_random_words") for name in names) else ""
 
 
 def _listed(words: list[str]) -> str:

@@ -5,27 +5,25 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from cliora.evaluation.metrics import LABELS, LONGEST
-from cliora.figures.captions import caption_of, shown_split
+from cliora.figures.captions import caption_of, dagger
 from cliora.figures.report import Report
-from cliora.figures.series import broken, draw_bars, draw_dots, draw_line, legend, looks, panels
+from cliora.figures.series import TICKS, broken, draw_bars, draw_dots, draw_lines, legend, panels
 from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page
-from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, FUSIONS, WITH_IMAGES
+from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, CONTROLS, FUSIONS, WITH_IMAGES
 from cliora.systems.catalogue import BUILT_IN
 
-_COMPARED, _CONTROLS = ("right", "diora", "cliora"), ("continued", "shuffled")
-_TICKS = "Each tick is a seed; the bars are the mean ±"
+_COMPARED = ("right", "diora", "cliora")
 
 
 def plot_recall_by_label(report: Report) -> Figure | None:
     """Figure 3: recall of the six commonest labels, and both F1 scores, on the validation split."""
     ticks = {f"recall_{label}": label for label in LABELS} | {"corpus_f1": "CF1", "sentence_f1": "SF1"}
-    rows = report.rows([*_COMPARED, *report.own], split="val")
-    rows = rows[rows.metric.isin(ticks)].assign(tick=lambda frame: frame.metric.map(ticks))
+    rows = report.scores([*_COMPARED, *report.own], "val", ticks)
     if rows.empty:
         return None
     figure, (axes,) = panels(1, 1.9)
-    order = [tick for tick in ticks.values() if tick in set(rows.tick)]
-    draw_bars(axes, rows, "tick", order)
+    order = [tick for metric, tick in ticks.items() if metric in set(rows.metric)]
+    draw_bars(axes, rows.assign(tick=rows.metric.map(ticks)), "tick", order)
     axes.axvline(len(order) - 2.5, color=GREY, linewidth=0.6, linestyle=":")
     axes.set(ylabel="Recall or F1 (%)", ylim=(0, 100), xlim=(-0.55, len(order) - 0.45))
     axes.tick_params(axis="x", labelsize=SMALL if page().column > 4 else SMALLEST)
@@ -35,16 +33,14 @@ def plot_recall_by_label(report: Report) -> Figure | None:
 
 def plot_recall_by_length(report: Report) -> Figure | None:
     """Figure 4: recall by constituent length, on the validation split."""
-    rows = report.rows([*_COMPARED, *report.own], split="val")
-    rows = rows[rows.metric.str.startswith("recall_length_")]
+    lengths = {f"recall_length_{length}": length for length in range(2, LONGEST + 1)}
+    rows = report.scores([*_COMPARED, *report.own], "val", lengths)
     if rows.empty:
         return None
-    rows = rows.assign(length=rows.metric.str.removeprefix("recall_length_").astype(int))
     figure, (axes,) = panels(1, 1.9)
-    for label, look in looks(rows.label).items():
-        draw_line(axes, rows[rows.label == label], "length", label, look)
-    lengths = range(2, rows.length.max() + 1, 2)
-    axes.set_xticks(lengths, [_length_label(length, LONGEST) for length in lengths])
+    draw_lines(axes, rows := rows.assign(length=rows.metric.map(lengths)), "length", rows.label)
+    ticks = range(2, rows.length.max() + 1, 2)
+    axes.set_xticks(ticks, [_length_label(length, LONGEST) for length in ticks])
     axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(-3, 103))
     return legend(figure, caption_of(report, "Recall by the constituent's length", "val", rows, "Bands are the mean ±"))
 
@@ -90,7 +86,7 @@ def plot_punctuation(report: Report) -> Figure | None:
 
 def plot_ablations(report: Report) -> Figure | None:
     """Tables 4 and 6 with both controls: each seed's corpus F1, and their mean and deviation."""
-    further, held_out = [*report.own_systems(starts_from="diora"), *_CONTROLS], shown_split(report)
+    further, held_out = [*report.own_systems(starts_from="diora"), *CONTROLS], report.shown_split()
     groups = {("Which fusion", held_out): (*FUSIONS, *further), ("What the fusion sees", "val"): (*CONTEXTS, *further)}
     found = {key: report.paired(report.rows(own, split=key[1], metric="corpus_f1")) for key, own in groups.items()}
     found = {key: rows for key, rows in found.items() if rows.name.nunique() > 1}
@@ -100,17 +96,17 @@ def plot_ablations(report: Report) -> Figure | None:
     lines = max(len(broken(label, wrap).splitlines()) for rows in found.values() for label in rows.label)
     figure, row = panels(len(found), 0.7 + 0.115 * max(lines, 2) * most, sharex=True)
     for axes, ((title, split), rows) in zip(row, found.items(), strict=True):
-        kinds = rows.name.isin(_CONTROLS).map({False: "Ablation", True: "Control"})
-        draw_dots(axes, rows.assign(series=kinds), looks(["Ablation", "", "Control"]), wrap=wrap)
+        kinds = rows.name.isin(CONTROLS).map({False: "Ablation", True: "Control"})
+        draw_dots(axes, rows.assign(series=kinds), ["Ablation", "", "Control"], list(rows.label.unique()), wrap=wrap)
         axes.set(title=f"{title} ({split})", xlabel="Corpus F1")
     splits = " and ".join(dict.fromkeys(split for _, split in found))
-    return legend(figure, caption_of(report, "The ablations", splits, pd.concat(found.values()), _TICKS))
+    return legend(figure, caption_of(report, "The ablations", splits, pd.concat(found.values()), TICKS))
 
 
 def plot_comparison(report: Report) -> Figure | None:
     """Table 1's trained systems: each seed's corpus F1, beside right branching."""
-    split = shown_split(report)
-    rows = report.rows([*CAPTIONS_ONLY, *WITH_IMAGES, *report.own, "ensemble"], split=split, metric="corpus_f1")
+    split = report.shown_split()
+    rows = report.scores([*CAPTIONS_ONLY, *WITH_IMAGES, *report.own, "ensemble"], split, ["corpus_f1"])
     if set(rows.name) <= {"diora", "cliora"}:
         return None
     images, text, vote, other = "Captions and images", "Captions only", "A vote", "Another program"
@@ -118,12 +114,13 @@ def plot_comparison(report: Report) -> Figure | None:
     for name, entry in report.own.items():
         kinds[name] = other if "file" in entry else images if entry.get("images", True) else text
     figure, (axes,) = panels(1, 0.5 + 0.18 * rows.name.nunique())
-    draw_dots(axes, rows.assign(series=rows.name.map(kinds).fillna(images)), looks([images, text, vote, other]))
+    rows = rows.assign(series=rows.name.map(kinds).fillna(images))
+    draw_dots(axes, rows, [images, text, vote, other], list(rows.label.unique()))
     for value in report.rows(["right"], split=split, metric="corpus_f1").value[:1]:
         axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="Right branching")
     axes.set(xlabel="Corpus F1")
-    dagger = " †: random word vectors." * bool(rows.name.str.endswith("_random_words").any())
-    return legend(figure, caption_of(report, "The parsers, by what they learn from", split, rows, _TICKS) + dagger)
+    caption = caption_of(report, "The parsers, by what they learn from", split, rows, TICKS)
+    return legend(figure, f"{caption} {dagger(rows.name)}".strip())
 
 
 def _length_label(length: int, longest: int) -> str:

@@ -1,10 +1,10 @@
 """A table of text, as Markdown and as booktabs LaTeX that fits the page."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,13 @@ from cliora.figures.style import NORMAL, SMALL, SMALLEST, page, save_text
 ABSENT = "–"
 _NUMBER = re.compile(r"[+−-]?\d+(\.\d+)?(?=$| [±\[(])")  # that a cell opens with
 _PADDING = {NORMAL: 5, SMALL: 4, SMALLEST: 2.5}  # points on each side of a column, by size of type
+Groups = Sequence[tuple[str, Sequence[str]]]  # each group's title, and the names of its rows
+
+
+class Column(NamedTuple):
+    title: str
+    cells: Mapping[str, str]  # by the row's name
+    ranked: bool = False  # whether its best is bold
 
 
 @dataclass(frozen=True)
@@ -163,6 +170,21 @@ class Table:
                 lines.append(rf"\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\emph{{{escape(groups[r])}}}}} \\")
             lines.append(" & ".join(self._cell(r, c) for c in columns) + r" \\")
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def table_of(
+    caption: str, groups: Groups, columns: Sequence[Column], label: Callable = str, unranked: Collection[str] = ()
+) -> Table:
+    """The rows of `groups` that have a cell in any column, each after its `label`. The `unranked` are never bold."""
+    names, starts = list[str](), []
+    for title, own in groups:
+        if found := [name for name in own if name not in names and any(name in column.cells for column in columns)]:
+            starts.append((len(names), title))
+            names += found
+    rows = tuple((label(name), *(column.cells.get(name, ABSENT) for column in columns)) for name in names)
+    table = Table(caption, ("System", *(column.title for column in columns)), rows, groups=tuple(starts))
+    ranked = [c for c, column in enumerate(columns, 1) if column.ranked]
+    return table.with_best(ranked, [r for r, name in enumerate(names) if name not in unranked])
 
 
 def _split(cell: str) -> tuple[str, str]:

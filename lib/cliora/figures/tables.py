@@ -1,259 +1,183 @@
-"""The CLIORA paper's tables, and ours of the ablations from the release and of the user's systems."""
+"""The CLIORA paper's tables, and ours: which rows and which columns each has."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from cliora.figures.captions import HEADLINE, caption_of, counting, priors, shown_split, title_of
+from cliora.figures.captions import HEADLINE, caption_of, dagger, headlines, priors, protocol, title_of
 from cliora.figures.report import Report, plain_variant, published
-from cliora.figures.table import ABSENT, Table, number, spread, summary
-from cliora.systems.catalogue import BUILT_IN
-
-Groups = Sequence[tuple[str, Sequence[str]]]  # each group's title, and the names of its rows
+from cliora.figures.table import Column, Groups, Table, number, spread, summary, table_of
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
+    """A table of scores. To add one, give it an entry in `TABLES`."""
+
     subject: str
-    split: str
-    metrics: tuple[str, ...]  # the first is the one that the paper gives
+    metrics: tuple[str, ...]  # the first is the one that the paper gives, and that gains are in
     groups: Groups
-    last: tuple[str, Sequence[str]] = ("", ())  # the group that stands under the user's rows
-    control: str = ""  # the row that gains in the first metric are over
+    control: str = ""  # the row that gains are over
+    ablation: bool = False  # its rows are shown on the seeds that they share
+    split: str = "test"
 
 
-_F1, _CONTROLS = ("corpus_f1", "sentence_f1"), ("Controls", ("continued", "shuffled"))
-_ABLATED = (*_F1, "grounding_accuracy")
+FURTHER = ("Further systems", ())  # the place of the user's rows
 CAPTIONS_ONLY = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
 WITH_IMAGES = ("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora")
 FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "none", "language")
-_NEVER_BOLD = ("ensemble", "best_binary", "best_region")
-_TABLES = {
-    "table1": _Layout(
-        "Grammar induction",
-        "test",
-        _F1,
-        (("", ("left", "right", "random")), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)),
-        ("", ("ensemble", "best_binary")),
-    ),
-    "table2": _Layout(
-        "Phrase grounding",
-        "test",
-        ("grounding_accuracy", "grounding_accuracy_any_box"),
-        (("", ("largest_box",)), ("", ("maf_star", "maf", "cliora"))),
-        ("", ("best_region",)),
-        "maf_star",
-    ),
-    "table3": _Layout(
-        "Critical concept recall", "test", ("ccrr",), (("", ("diora_maf_star", "cliora")),), control="diora_maf_star"
-    ),
-    "table4": _Layout(
-        "Feature-level (FLF) and score-level (SLF) fusion, without the word loss",
-        "test",
-        _ABLATED,
-        (("", FUSIONS),),
-        _CONTROLS,
-        "continued",
-    ),
-    "table6": _Layout("What the fusion sees", "val", _ABLATED, (("", CONTEXTS),), _CONTROLS, "continued"),
-}
-_TREE_STEPS = ("diora_released", "to_pooled", "to_zero_scores", "to_averaging", "to_minimum_risk", "diora_english")
-_BOX_STEPS = ("cliora_released", "to_our_chart", "to_labels", "to_prior", "to_head_word", "cliora_english")
-_STEPS = (
-    ("Trees", (*_TREE_STEPS, "diora")),
-    ("Boxes", (*_BOX_STEPS, "to_our_losses", "cliora")),
-    ("Controls", ("untrained", "untrained_english")),
-)
-_AS_STEPS = {
-    "diora_english": "+ right-edge bonus: english",
-    "diora": "the teacher in its place: DIORA",
-    "cliora_english": "+ unions for plurals: english",
-    "cliora": "learned heads and plurals: CLIORA",
+CONTROLS, BOUNDS = ("continued", "shuffled"), ("best_binary", "best_region")
+_F1, _BOXES = ("corpus_f1", "sentence_f1"), ("grounding_accuracy", "grounding_accuracy_any_box")
+_PARSERS = ("", ("left", "right", "random")), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)
+_GROUNDERS = ("", ("largest_box",)), ("", ("maf_star", "maf", "cliora"))
+_BOTH = (("", ("diora_maf_star", "cliora")),)
+_ABLATED, _UNDER_ABLATIONS = (*_F1, "grounding_accuracy"), (FURTHER, ("Controls", CONTROLS))
+_FUSION = "Feature-level (FLF) and score-level (SLF) fusion, without the word loss"
+TABLES = {
+    "table1": Layout("Grammar induction", _F1, (*_PARSERS, FURTHER, ("", ("ensemble", "best_binary")))),
+    "table2": Layout("Phrase grounding", _BOXES, (*_GROUNDERS, FURTHER, ("", ("best_region",))), "maf_star"),
+    "table3": Layout("Critical concept recall", ("ccrr",), (*_BOTH, FURTHER), "diora_maf_star"),
+    "table4": Layout(_FUSION, _ABLATED, (("", FUSIONS), *_UNDER_ABLATIONS), "continued", ablation=True),
+    "table6": Layout("What the fusion sees", _ABLATED, (("", CONTEXTS), *_UNDER_ABLATIONS), "continued", True, "val"),
 }
 _MIRRORED = (
     ("", ("left", "right")),
-    (
-        "Given English",
-        ("untrained_english", "diora_english", "cliora_english", "cpcfg", "cpcfg_encoder", "vcpcfg", "vgnsl_hi"),
-    ),
-    (
-        "Given no direction",
-        ("untrained", "cpcfg_uniform", "vgnsl", "diora_released", "to_minimum_risk", "diora", "cliora"),
-    ),
+    ("Given English", ("cpcfg", "cpcfg_encoder", "vcpcfg", "vgnsl_hi")),
+    ("Given no direction", ("untrained", "cpcfg_uniform", "vgnsl", "diora", "cliora")),
 )
 _DECODED = (
     ("Trees", ("right", "cpcfg", "vcpcfg", "diora")),
     ("Boxes", ("maf_star", "maf")),
     ("Both", ("diora_maf_star", "cliora")),
 )
+# The paper's corpora, each with a pattern for the names of those of ours that stand beside it.
+_BENCHMARKS = {"MSCOCO": r"coco", "Flickr30k": r"flickr(?![-_ ]?8k)|^scenes$"}
 
 
 def paper_tables(report: Report) -> dict[str, Table]:
-    """``table1`` to ``table4``, ``table6``, ``ingredients`` and the user's ``systems``, where there are results."""
-    tables = {name: _table(report, layout) for name, layout in _TABLES.items()}
-    tables |= {"ingredients": _ingredients(report), "systems": _own(report)}
+    """``table1`` to ``table4``, ``table6`` and the user's ``systems``, where there are results."""
+    tables = {name: _table(report, layout) for name, layout in TABLES.items()} | {"systems": _own(report)}
     return {name: table for name, table in tables.items() if table is not None}
 
 
 def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     """Each system on a corpus and on its mirror image: the test of a branching bias. None without mirrored rows."""
-    shown, groups = shown_split(forwards), (*_MIRRORED, _own_in_both(forwards, backwards))
-    names, metrics = [name for _, own in groups for name in own], list(HEADLINE[:2])
-    sides = [report.rows(names, split=shown) for report in (forwards, backwards)]
-    ahead, behind = (side[side.metric.isin(metrics)] for side in sides)
+    split, groups = forwards.shown_split(), (*_MIRRORED, _own_in_both(forwards, backwards))
+    ahead, behind = (report.scores(_names(groups), split, HEADLINE[:2]) for report in (forwards, backwards))
     both = ahead.merge(behind, on=["name", "seed", "metric"], suffixes=("", "_reversed"))
     if both.empty:
         return None
-    metrics, rows = [metric for metric in metrics if metric in set(both.metric)], {}
-    for name, own in both.groupby("name", sort=False):
-        row = forwards.row(name)
-        columns = [own[side][own.metric == metric] for metric in metrics for side in ("value", "value_reversed")]
-        cells = [summary(values, not row.seeded) for values in columns]
-        label = "DIORA, no teacher" if name == "to_minimum_risk" else row.label
-        rows[name] = (label, str(own.seed.nunique()) if row.seeded else ABSENT, *cells)
+    metrics, sides = headlines(both), {"": both, "Reversed": both.assign(value=both.value_reversed)}
+    columns = [scores(rows, metric, title, ranked=False) for metric in metrics for title, rows in sides.items()]
     subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
-    header = ["System", "Seeds", *(title for metric in metrics for title in (title_of(metric), "Reversed"))]
-    caption = caption_of(forwards, subject, shown, both) + counting(forwards, metrics) + _longer(forwards)
-    return _grouped(caption, header, rows, groups, ())
+    sentences = caption_of(forwards, subject, split, both), protocol(forwards, metrics)
+    return assemble(forwards, sentences, groups, [_seeds(both), *columns])
 
 
 def decoding_table(plain: Report, helped: Report) -> Table | None:
     """Tables 1 to 3 with no help in decoding, and with the same help for all. None without helped rows."""
-    groups = (*_DECODED, _own_in_both(plain, helped))
-    shown, names = shown_split(plain), [name for _, own in groups for name in own]
-    without, given = (report.rows(names, split=shown) for report in (plain, helped))
-    given = given[given.variant.str.split("+").map(lambda parts: "helped" in parts).astype(bool)]
-    metrics, rows = [metric for metric in HEADLINE if metric in set(given.metric)], {}
-    if not metrics:
+    split, groups = plain.shown_split(), (*_DECODED, _own_in_both(plain, helped))
+    without = plain.scores(_names(groups), split)
+    given = helped.scores([name for name in _names(groups) if "helped" in helped.row(name).variant.split("+")], split)
+    if not (metrics := headlines(given)):
         return None
-    for name in names:
-        sides = [side.value[(side.name == name) & (side.metric == m)] for m in metrics for side in (without, given)]
-        if any(map(len, sides)):
-            row = helped.row(name)
-            rows[name] = (row.label, *(summary(values, not row.seeded) for values in sides))
-    header = ["System", *(title for metric in metrics for title in (title_of(metric), "Helped"))]
+    columns = [scores(rows, metric, title) for metric in metrics for title, rows in (("", without), ("Helped", given))]
     subject = "Each model decoded as in its paper, and the same weights with the same help for all"
-    caption = caption_of(plain, subject, shown, pd.concat([without, given])) + counting(plain, metrics)
-    caption += (
-        " The help is a tree of minimum risk with a bonus at the right edge; a prior for large, highly ranked boxes;"
-        " the last word as head; unions for plurals; and no scaling of a word to unit length."
+    sentences = (
+        caption_of(plain, subject, split, pd.concat([without, given])),
+        protocol(plain, metrics),
+        "The help is a tree of minimum risk with a bonus at the right edge; a prior for large, highly ranked boxes;",
+        "the last word as head; unions for plurals; and no scaling of a word to unit length.",
+        priors(plain, without.name.unique(), metrics),
     )
-    return _grouped(caption + priors(plain, without, metrics), header, rows, groups, range(1, len(header)))
+    return assemble(plain, sentences, groups, columns)
 
 
-def _own_in_both(first: Report, second: Report) -> tuple[str, list[str]]:
-    return "Further systems", [name for name in first.own if name in second.own]
+def scores(rows: pd.DataFrame, metric: str, title: str = "", *, ranked: bool = True) -> Column:
+    """The mean and deviation of `metric` for each name in `rows`, by default under the metric's title."""
+    cells = {name: summary(values) for name, values in rows[rows.metric == metric].groupby("name").value}
+    return Column(title or title_of(metric), cells, ranked)
 
 
-def _table(report: Report, layout: _Layout) -> Table | None:
-    shown, metrics, ablation = shown_split(report, layout.split), layout.metrics, layout.last == _CONTROLS
+def assemble(report: Report, sentences: Sequence[str], groups: Groups, columns: Sequence[Column]) -> Table:
+    """The table of these columns, with the report's labels. Bounds and the vote are never bold."""
+    caption = " ".join(filter(None, sentences))
+    return table_of(caption, groups, columns, lambda name: report.row(name).label, ("ensemble", *BOUNDS))
+
+
+def _table(report: Report, layout: Layout) -> Table | None:
+    split, ablation, control = report.shown_split(layout.split), layout.ablation, layout.control
     further = report.own_systems(starts_from="diora") if ablation else list(report.own)
-    groups = (*layout.groups, ("Further systems", further), layout.last)
-    names = [name for _, own in groups for name in own]
-    ours = pd.concat([report.rows(names, table, split=shown) for table in ("results", "bounds")])
-    ours = ours[ours.metric.isin(metrics)]
-    ours = report.paired(ours) if ablation else ours
-    if ours.name.nunique() < 1 + ablation or set(ours.name) <= {"best_region", "largest_box"}:
+    groups = [(title, names or further) for title, names in layout.groups]
+    rows = report.scores(_names(groups), split, layout.metrics)
+    rows = report.paired(rows) if ablation else rows
+    names = list(rows.name.unique())
+    if len(set(names) - {"best_region", "largest_box"}) < (2 if ablation else 1):
         return None
-    metrics = tuple(m for m in metrics if m in _F1 or not ablation or m in set(ours.metric))
-    gains = {name: report.gain(name, layout.control, shown, metrics[0]) for name in names} if layout.control else {}
-    coverage = _coverage(ours)
-    if ablation and not any(gains.values()):
-        gains = {name: report.seed_gain(name, layout.control, shown) for name in set(ours.name) - {"diora"}}
-        coverage = "a paired 95% interval over seeds alone"
-    benchmark = "MSCOCO" if "coco" in report.corpus.lower() else "Flickr30k"
-    quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
-    rows = {}
-    for name in names:
-        own, row = ours[ours.name == name], report.row(name)
-        key = (benchmark.lower(), layout.split, metrics[0], row.system, plain_variant(name) if name in BUILT_IN else "")
-        quote = spread(*quoted.loc[key, ["mean", "std"]]) if key in quoted.index else ABSENT
-        if own.empty and (ablation or quote == ABSENT):
-            continue
-        cells = [summary(own.value[own.metric == metric], not row.seeded) for metric in metrics]
-        cells += [_interval(gains.get(name))] if any(gains.values()) else []
-        rows[name] = (row.label, str(own.seed.nunique()) if row.seeded and len(own) else ABSENT, *cells, quote)
-    header = [
-        "System",
-        "Seeds",
-        *("Accuracy" if m == metrics[0] == "grounding_accuracy" else title_of(m) for m in metrics),
-    ]
-    caption = caption_of(report, layout.subject, shown, ours) + counting(report, metrics)
-    caption += "" if ablation else priors(report, ours, metrics)
-    caption += " †: random word vectors." * any("random_words" in name for name in rows if name in BUILT_IN)
-    if any(gains.values()):
-        header.append(f"Gain over {'extra steps' if ablation else report.row(layout.control).label}")
-        caption += f" The gain is in {'corpus F1' if ablation else header[2]}, with {coverage}."
-    if any(row[-1] != ABSENT for row in rows.values()):
-        header.append("Paper (quoted)")
-        caption += f" Quoted from Wan et al. (2022): {header[2]} on {benchmark}, with other data and protocol."
-    return _grouped(caption, header, rows, groups, range(2, 2 + len(metrics)))
+    metrics = [metric for metric in layout.metrics if metric in _F1 or metric in set(rows.metric)]
+    first = "Accuracy" if metrics[0] == "grounding_accuracy" else title_of(metrics[0])
+    columns = [_seeds(rows), scores(rows, metrics[0], first), *(scores(rows, metric) for metric in metrics[1:])]
+    sentences = [caption_of(report, layout.subject, split, rows), protocol(report, metrics)]
+    sentences.append("" if ablation else priors(report, names, metrics))
+
+    gains = _intervals({name: report.gain(name, control, split, metrics[0]) for name in names if control})
+    interval = _coverage(rows)
+    if control and ablation and not gains:
+        gains = _intervals({name: report.seed_gain(name, control, split) for name in names if name != "diora"})
+        interval = "a paired 95% interval over seeds alone"
+    if gains:
+        over = "extra steps" if control == "continued" else report.row(control).label
+        columns.append(Column(f"Gain over {over}", gains))
+        sentences.append(f"The gain is in {first}, with {interval}.")
+
+    benchmark = next((name for name, ours in _BENCHMARKS.items() if re.search(ours, report.corpus.lower())), "")
+    quotes = _quotes(report, benchmark, layout, names if ablation else _names(groups))
+    sentences.append(dagger([*names, *quotes]))
+    if quotes:
+        columns.append(Column("Paper (quoted)", quotes))
+        sentences.append(f"Quoted from Wan et al. (2022): {first} on {benchmark}, with other data and protocol.")
+    return assemble(report, sentences, groups, columns)
 
 
 def _own(report: Report) -> Table | None:
     """Each of the user's rows under the system that it is compared with, and its gain over that."""
-    shown = shown_split(report)
-    controls = {name: entry["control"] for name, entry in report.own.items() if len(report.rows([name], split=shown))}
+    split = report.shown_split()
+    controls = {name: report.own[name]["control"] for name in report.rows(report.own, split=split).name}
     groups = [("", [head, *(n for n in controls if controls[n] == head)]) for head in dict.fromkeys(controls.values())]
-    ours = report.rows([name for _, own in groups for name in own], split=shown)
-    ours = ours[ours.metric.isin(HEADLINE)]
-    if ours.empty:
+    rows, columns = report.scores(_names(groups), split, HEADLINE), []
+    if not (metrics := headlines(rows)):
         return None
-    metrics, rows = [metric for metric in HEADLINE if metric in set(ours.metric)], {}
-    for name, own in ours.groupby("name", sort=False):
-        row, cells = report.row(name), []
-        for metric in metrics:
-            gain = report.gain(name, controls[name], shown, metric) if name in controls else None
-            cells += [summary(own.value[own.metric == metric], not row.seeded), _interval(gain)]
-        rows[name] = (row.label, *cells)
-    caption = caption_of(report, "Further systems, each under the one that it is compared with", shown, ours)
-    gained = any(cell != ABSENT for row in rows.values() for cell in row[2::2])
-    caption += counting(report, metrics) + f" Each gain has {_coverage(ours)}." * gained
-    header = ["System", *(title for metric in metrics for title in (title_of(metric), "Gain"))]
-    return _grouped(caption, header, rows, groups, range(1, len(header), 2))
+    for metric in metrics:
+        gains = {name: report.gain(name, control, split, metric) for name, control in controls.items()}
+        columns += [scores(rows, metric), Column("Gain", _intervals(gains))]
+    caption = caption_of(report, "Further systems, each under the one that it is compared with", split, rows)
+    interval = f"Each gain has {_coverage(rows)}." if any(column.cells for column in columns[1::2]) else ""
+    return assemble(report, [caption, protocol(report, metrics), interval], groups, columns)
 
 
-def _ingredients(report: Report) -> Table | None:
-    shown = shown_split(report)
-    ours = report.paired(report.rows([name for _, own in _STEPS for name in own], split=shown))
-    if not ours.name.str.startswith("to_").any():
-        return None
-    metrics = [metric for metric in HEADLINE if metric in set(ours.metric)]
-    rows = {
-        name: (
-            _AS_STEPS.get(name, report.row(name).label),
-            str(own.seed.nunique()),
-            *(summary(own.value[own.metric == metric]) for metric in metrics),
-        )
-        for name, own in ours.groupby("name", sort=False)
-    }
-    subject = "From the release to the default, one change at a time, at one size"
-    caption = caption_of(report, subject, shown, ours) + counting(report, metrics) + _longer(report)
-    return _grouped(caption, ["System", "Seeds", *map(title_of, metrics)], rows, _STEPS, range(2, 2 + len(metrics)))
+def _quotes(report: Report, benchmark: str, layout: Layout, names: Sequence[str]) -> dict[str, str]:
+    """What the paper gives for those of `names` that it has."""
+    quoted = published().set_index(["corpus", "split", "metric", "system", "variant"])
+    where = benchmark.lower(), layout.split, layout.metrics[0]
+    keys = {name: (*where, report.row(name).system, plain_variant(name)) for name in names if name not in report.own}
+    return {name: spread(*quoted.loc[key, ["mean", "std"]]) for name, key in keys.items() if key in quoted.index}
 
 
-def _longer(report: Report) -> str:
-    """After a space, that the default's warm start had more steps than the other formulations'; or nothing."""
-    ours, theirs = report.epochs("diora"), report.epochs("diora_english")
-    said = f" With the teacher, DIORA trains for {ours} epochs; without, for {theirs}."
-    return said if ours and theirs and ours != theirs else ""
+def _names(groups: Groups) -> list[str]:
+    return [name for _, names in groups for name in names]
 
 
-def _grouped(
-    caption: str, header: Sequence[str], rows: Mapping[str, tuple[str, ...]], groups: Groups, scores: Sequence[int]
-) -> Table:
-    """The `rows` in their groups. In the columns of `scores`, the best single system is bold."""
-    names, starts = list[str](), []
-    for title, own in groups:
-        if found := [name for name in own if name in rows and name not in names]:
-            starts.append((len(names), title))
-            names += found
-    table = Table(caption, tuple(header), tuple(rows[name][: len(header)] for name in names), groups=tuple(starts))
-    return table.with_best(scores, [index for index, name in enumerate(names) if name not in _NEVER_BOLD])
+def _own_in_both(first: Report, second: Report) -> tuple[str, list[str]]:
+    return FURTHER[0], [name for name in first.own if name in second.own]
 
 
-def _interval(gain: dict[str, float] | None) -> str:
-    return "{} [{}, {}]".format(*(number(value, signed=True) for value in gain.values())) if gain else ABSENT
+def _seeds(rows: pd.DataFrame) -> Column:
+    return Column("Seeds", {name: str(count) for name, count in rows.groupby("name").seed.nunique().items() if count})
+
+
+def _intervals(gains: Mapping[str, dict[str, float] | None]) -> dict[str, str]:
+    signed = {name: [number(value, signed=True) for value in gain.values()] for name, gain in gains.items() if gain}
+    return {name: f"{gain} [{low}, {high}]" for name, (gain, low, high) in signed.items()}
 
 
 def _coverage(rows: pd.DataFrame) -> str:

@@ -14,14 +14,14 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from cliora.figures.captions import title_of
 from cliora.figures.report import Report
-from cliora.figures.table import Table, summary
+from cliora.figures.table import Table
+from cliora.figures.tables import assemble, scores
 from cliora.regions import Regions
 
 _PACKAGE = Path(__file__).parents[1]
 PORTRAIT_PROPOSALS = Path(__file__).with_name("portrait.npz")
-_METRICS = {"corpus_f1": "Corpus F1", "sentence_f1": "Sentence F1", "grounding_accuracy": "Grounding", "ccrr": "CCRR"}
-_METRICS |= {"grounding_accuracy_any_box": "Any-box grounding"}
 
 
 def show_source(*definitions: Any) -> None:
@@ -40,21 +40,14 @@ def committed(corpus: str) -> Report:
 
 def beside_flickr(report: Report, names: Sequence[str], metrics: Sequence[str]) -> Table:
     """The scores of these systems, baselines or bounds in `report`, each beside our Flickr test score."""
-    split = "test" if any((report.tables[table].split == "test").any() for table in ("results", "bounds")) else "val"
-    sources, rows = ((report, split), (committed("flickr"), "test")), []
-    for name in names:
-        table = "bounds" if name in ("best_binary", "largest_box", "best_region") else "results"
-        found = [source.rows([name], table, split=part) for source, part in sources]
-        values = [own.value[own.metric == metric] for metric in metrics for own in found]
-        if any(map(len, values)):
-            label = next(own.label.iloc[0] for own in found if len(own))
-            rows.append((label, *(summary(own, fixed=own.nunique() == 1) for own in values)))
-    header = [f"{_METRICS.get(metric, metric)}, {where}" for metric in metrics for where in ("this run", "Flickr")]
+    split = report.shown_split()
+    sides = {"this run": report.scores(names, split), "Flickr": committed("flickr").scores(names, "test")}
+    columns = [scores(sides[side], m, f"{title_of(m)}, {side}", ranked=False) for m in metrics for side in sides]
     caption = (
         f"This run's {split} split, beside the test split of our committed Flickr runs (laptop preset, default "
         "formulation, punctuation removed). Over several seeds: the mean ± the unbiased deviation."
     )
-    return Table(caption, ("System", *header), tuple(rows))
+    return assemble(report, [caption], [("", names)], columns)
 
 
 def portrait() -> Image.Image:
