@@ -57,6 +57,21 @@ def test_likelihood_marginals_and_both_decoders_equal_enumeration(n):
         assert set(decode(rules, minimum_risk=True)[b]) & set(cells) == safest
 
 
+@pytest.mark.parametrize("lengths", [None, [9, 1, 2, 5]])
+def test_the_scaled_pass_equals_the_plain_one_in_marginals_and_their_gradients(lengths, monkeypatch):
+    shapes = (4, N), (N, N + T, N + T), (4, N + T, N + T), (4, 9, T)
+    tables = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    factored = FactoredRules(*tables, lengths and torch.tensor(lengths))
+
+    def results(rules):
+        total, marginals = labelled_marginals(rules)
+        return total, marginals, torch.autograd.grad(total.sum() + (marginals**2).sum(), tables)
+
+    expected = results(Rules(factored.root, factored.binary, factored.emission, factored.lengths))
+    monkeypatch.delattr("cliora.comparison.pcfg_chart._log_inside")
+    torch.testing.assert_close(results(factored), expected)
+
+
 def test_gradients_flow_through_the_marginals():
     tables = [table.clone().requires_grad_() for table in random_rules(4, batch=1)[:3]]
     assert torch.autograd.gradcheck(lambda *t: labelled_marginals(Rules(*t)), tables, fast_mode=True)
@@ -74,11 +89,13 @@ def test_padding_plays_no_part():
 
 
 @pytest.mark.parametrize("spread", [0.0, 30.0, 1e4, 1e30])
-def test_extreme_scores_give_no_nan(spread):
-    rules = random_rules(30, spread=spread, dtype=torch.float32)
-    rules.binary[:, :, 0] = -torch.inf
-    tables = [table.requires_grad_() for table in rules[:3]]
-    total, marginals = labelled_marginals(Rules(*tables))
+@pytest.mark.parametrize("factored", [False, True])
+def test_extreme_scores_give_no_nan(spread, factored):
+    root, binary, emission, _ = random_rules(30, spread=spread, dtype=torch.float32)
+    binary[:, :, 0] = -torch.inf
+    tables = [table.requires_grad_() for table in (root, binary, emission)]
+    rules = FactoredRules(root, binary[0], binary[:, 1], emission) if factored else Rules(*tables)
+    total, marginals = labelled_marginals(rules)
     gradients = torch.autograd.grad(total.sum() + (marginals**2).sum(), tables)
     assert all(x.isfinite().all() for x in (total, marginals, *gradients))
     torch.testing.assert_close(marginals.sum((1, 2)), torch.full((2,), 29.0), atol=1e-2, rtol=0)
@@ -90,12 +107,13 @@ def test_best_trees_follow_the_span_scores():
     assert best_trees(torch.tensor([[float(span in wanted) for span in cell_spans(4)]]), 4) == [wanted]
 
 
-@pytest.mark.parametrize("n", [10, 20, 40, 160])  # the last is past the range of float64 too
+@pytest.mark.parametrize("n", [10, 20, 40, 160])
 def test_a_symbol_far_below_its_cell_s_best_is_not_lost(n):
     """A → P A | P P and B → Q B | Q Q. The root is B, whose words are ten times less likely: there is one tree."""
     binary = torch.full((1, 2, 4, 4), -math.inf)
     binary[0, 0, 2, 0] = binary[0, 0, 2, 2] = binary[0, 1, 3, 1] = binary[0, 1, 3, 3] = math.log(0.5)
-    rules = Rules(torch.tensor([[-math.inf, 0.0]]), binary, torch.tensor([0.5, 0.05]).log().expand(1, n, 2))
+    emission = torch.tensor([0.5, 0.05]).log().expand(1, n, 2)
+    rules = FactoredRules(torch.tensor([[-math.inf, 0.0]]), binary[0], torch.zeros(1, 4, 4), emission)
     total, marginals = labelled_marginals(rules)
     assert total.item() == pytest.approx((n - 1) * math.log(0.5) + n * math.log(0.05), rel=1e-6)
     assert marginals[0, :, 1].tolist() == pytest.approx([float(j == n) for _, j in cell_spans(n)[n:]], abs=1e-4)
@@ -108,9 +126,9 @@ def test_float32_is_right_whatever_the_range(spread, factored):
     generator = torch.Generator().manual_seed(1)
     shapes = (2, N), (N, N + T, N + T), (2, N + T, N + T), (2, 4, T)
     tables = [(spread * torch.randn(shape, generator=generator)).requires_grad_() for shape in shapes]
-    rules, exact = FactoredRules(*tables), FactoredRules(*(table.double() for table in tables)).dense()
+    rules, exact = FactoredRules(*tables), FactoredRules(*(table.double() for table in tables))
     trees = [derivations(exact.binary[b], exact.emission[b], 0, 4) for b in range(2)]
     expected = torch.stack([torch.stack([exact.root[b, a] + p for a, p, _ in trees[b]]).logsumexp(0) for b in range(2)])
-    found = log_likelihood(rules if factored else rules.dense())
+    found = log_likelihood(rules if factored else Rules(rules.root, rules.binary, rules.emission))
     torch.testing.assert_close(found, expected.float(), rtol=1e-5, atol=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(x.sum(), tables) for x in (found, expected)), rtol=0, atol=1e-3)

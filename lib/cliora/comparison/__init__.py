@@ -3,20 +3,6 @@
 from cliora.comparison.ensemble import vote
 from cliora.comparison.maf import Maf, MafConfig, MafStar
 from cliora.comparison.pcfg import CompoundPcfg, PcfgConfig
-from cliora.comparison.pcfg_chart import Rules, decode, labelled_marginals, log_likelihood
 from cliora.comparison.vgnsl import Vgnsl, VgnslConfig
 
-__all__ = [
-    "CompoundPcfg",
-    "Maf",
-    "MafConfig",
-    "MafStar",
-    "PcfgConfig",
-    "Rules",
-    "Vgnsl",
-    "VgnslConfig",
-    "decode",
-    "labelled_marginals",
-    "log_likelihood",
-    "vote",
-]
+__all__ = ["CompoundPcfg", "Maf", "MafConfig", "MafStar", "PcfgConfig", "Vgnsl", "VgnslConfig", "vote"]

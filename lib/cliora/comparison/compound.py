@@ -5,9 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from cliora.chart.products import Linear, linear
-from cliora.comparison.emission import picked_log_softmax
-from cliora.comparison.pcfg_chart import FactoredRules, Rules
+from cliora.comparison.pcfg_chart import FactoredRules
 
 
 class SymbolNetwork(nn.Module):
@@ -16,26 +14,19 @@ class SymbolNetwork(nn.Module):
     def __init__(self, symbols: int, dim: int, latent: int, outputs: int) -> None:
         super().__init__()
         self.symbols = nn.Parameter(torch.empty(symbols, dim))
-        self.first = Linear(dim + latent, dim)
+        self.first = nn.Linear(dim + latent, dim)
         self.blocks = nn.ModuleList(
-            nn.Sequential(Linear(dim, dim), nn.ReLU(), Linear(dim, dim), nn.ReLU()) for _ in range(2)
+            nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.ReLU()) for _ in range(2)
         )
-        self.last = Linear(dim, outputs)
+        self.last = nn.Linear(dim, outputs)
 
     def forward(self, z: Tensor) -> Tensor:
         """[B, symbols, outputs], log-normalised over the outputs."""
-        return self.last(self._states(z)).log_softmax(-1)
-
-    def at(self, z: Tensor, outputs: Tensor) -> Tensor:
-        """[B, n, symbols]: `forward` at each of `outputs` [B, n] alone."""
-        return picked_log_softmax(self._states(z), self.last, outputs)
-
-    def _states(self, z: Tensor) -> Tensor:
         by_symbol, by_z = _affine_of_each(self.first, self.symbols, z)
         x = by_symbol + by_z[:, None]
         for block in self.blocks:
             x = x + block(x)
-        return x
+        return self.last(x).log_softmax(-1)
 
 
 class Grammar(nn.Module):
@@ -46,12 +37,9 @@ class Grammar(nn.Module):
         self.size = nonterminals + preterminals
         self.root = SymbolNetwork(1, dim, latent, nonterminals)
         self.parents = nn.Parameter(torch.empty(nonterminals, dim))
-        self.binary = Linear(dim + latent, self.size**2)
+        self.binary = nn.Linear(dim + latent, self.size**2)
 
-    def forward(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> Rules:
-        return self.factored(z, emission, lengths).dense()
-
-    def factored(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> FactoredRules:
+    def forward(self, z: Tensor, emission: Tensor, lengths: Tensor | None) -> FactoredRules:
         by_parent, by_z = (x.unflatten(1, (self.size, -1)) for x in _affine_of_each(self.binary, self.parents, z))
         return FactoredRules(self.root(z)[:, 0], by_parent, by_z, emission, lengths)
 
@@ -70,7 +58,7 @@ def add_branching_prior(grammar: Grammar, strength: float) -> None:
 
 def _affine_of_each(layer: nn.Linear, symbols: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     """The two terms of `layer` of [w; z]: one for each of `symbols` [S, D], and one for each `z` [B, Z]."""
-    both = linear(torch.block_diag(symbols, z), layer.weight)  # slices of the weight would be slow to train
+    both = F.linear(torch.block_diag(symbols, z), layer.weight)  # slices of the weight would be slow to train
     return both[: len(symbols)] + layer.bias, both[len(symbols) :]
 
 
@@ -81,7 +69,7 @@ class WordPosterior(nn.Module):
         super().__init__()
         self.words = nn.Embedding(vocabulary_size, dim)
         self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
-        self.moments = Linear(2 * dim, 2 * latent)
+        self.moments = nn.Linear(2 * dim, 2 * latent)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None) -> Tensor:
         words = self.words(tokens)
@@ -100,7 +88,7 @@ class SpanEncoder(nn.Module):
         self.words = nn.Embedding(vocabulary_size, dim)
         self.lstm = nn.LSTM(dim, dim, batch_first=True, bidirectional=True)
         self.joint_dim = joint_dim
-        self.by_label = Linear(2 * dim, labels * joint_dim)
+        self.by_label = nn.Linear(2 * dim, labels * joint_dim)
 
     def forward(self, tokens: Tensor, marginals: Tensor) -> Tensor:
         """Unit vectors [B, K, J] for the K shortest spans, whose labels' `marginals` are [B, K, N].
@@ -123,15 +111,11 @@ class SpanEncoder(nn.Module):
         return self.by_label(states.sum(1) / lengths[:, None])[:, : self.joint_dim]
 
 
-def draw(moments: Tensor) -> tuple[Tensor, Tensor]:
-    """One z [B, Z] from [μ; log σ²], and its KL divergence [B] from the standard normal."""
+def draw(moments: Tensor, sample: bool = True) -> tuple[Tensor, Tensor]:
+    """From [μ; log σ²], a `sample` z [B, Z] or else μ, and the KL divergence [B] from the standard normal."""
     mean, log_variance = moments.chunk(2, -1)
-    z = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+    z = mean + (log_variance / 2).exp() * torch.randn_like(mean) if sample else mean
     return z, (mean**2 + log_variance.exp() - log_variance - 1).sum(-1) / 2
-
-
-def mode(moments: Tensor) -> Tensor:
-    return moments.chunk(2, -1)[0]
 
 
 def xavier(module: nn.Module) -> None:

@@ -118,9 +118,8 @@ class Maf(_WordMatcher):
         phrases, regions = self._encode(batch, batch.phrases)
         real = batch.phrases[..., 1:] > 0  # [B, P, 1]
         best = best_region_scores(phrases, regions, batch.mask) * real  # [B, P, B]
-        loss = image_cross_entropy(
-            best.sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1), batch.is_negative()
-        )
+        similarity = best.sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp_min(1)
+        loss = image_cross_entropy(similarity, batch.is_negative())
         return Losses(loss, {"phrase": loss})
 
     @torch.no_grad()

@@ -47,11 +47,10 @@ class CompoundPcfg(Model):
         self.config = c = config
         self.grammar = compound.Grammar(c.nonterminals, c.preterminals, c.symbol_dim, c.latent_dim)
         self.emission = compound.SymbolNetwork(c.preterminals, c.symbol_dim, c.latent_dim, c.vocabulary_size)
-        self.posterior = (
-            nn.Linear(c.encoder_dim, 2 * c.latent_dim)
-            if c.encoder_dim
-            else compound.WordPosterior(c.vocabulary_size, c.lstm_dim, c.latent_dim)
-        )
+        if c.encoder_dim:
+            self.posterior: nn.Module = nn.Linear(c.encoder_dim, 2 * c.latent_dim)
+        else:
+            self.posterior = compound.WordPosterior(c.vocabulary_size, c.lstm_dim, c.latent_dim)
         if c.feature_dim:
             self.spans = compound.SpanEncoder(c.vocabulary_size, c.lstm_dim, c.nonterminals, c.joint_dim)
             self.image = nn.Linear(c.feature_dim, c.joint_dim)
@@ -73,21 +72,16 @@ class CompoundPcfg(Model):
             raise InputError("this PCFG reads a pretrained encoder, so its batches need sentence vectors")
         return self.posterior(batch.sentences)
 
-    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules:
+    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules | FactoredRules:
         """The grammar of each of `tokens` [B, n], given its `z` [B, Z]."""
-        return self.grammar(z, self.emission.at(z, self.known(tokens)), lengths)
-
-    def _factored(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules | FactoredRules:
-        """`rules`, in the form that is quickest to sum over, unless a subclass has rules of its own."""
-        if type(self).rules is not CompoundPcfg.rules or type(self.grammar) is not compound.Grammar:
-            return self.rules(tokens, z, lengths)
-        return self.grammar.factored(z, self.emission.at(z, self.known(tokens)), lengths)
+        emission = self.emission(z).take_along_dim(self.known(tokens)[:, None], 2)  # [B, T, n]
+        return self.grammar(z, emission.mT, lengths)
 
     def forward(self, batch: Batch) -> Losses:
         """The negative ELBO per caption and, for VC-PCFG, the expected hinge loss of the shorter half of the spans."""
         config, n = self.config, batch.tokens.shape[1]
         z, divergence = compound.draw(self.moments(batch))
-        rules, count = self._factored(batch.tokens, z), n * (n - 1) // 4
+        rules, count = self.rules(batch.tokens, z), n * (n - 1) // 4
         if not (config.feature_dim and count):
             parts = {"likelihood": -log_likelihood(rules).mean(), "divergence": divergence.mean()}
             return Losses(parts["likelihood"] + parts["divergence"], parts)
@@ -106,6 +100,6 @@ class CompoundPcfg(Model):
     @torch.no_grad()
     def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
         """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
-        rules = self._factored(batch.tokens, compound.mode(self.moments(batch, lengths)), lengths)
-        trees = decode(rules, minimum_risk=self.config.minimum_risk, right_edge=self.config.right_edge)
+        z, _ = compound.draw(self.moments(batch, lengths), sample=False)
+        trees = decode(self.rules(batch.tokens, z, lengths), self.config.minimum_risk, self.config.right_edge)
         return [Parse(tree) for tree in trees]

@@ -155,7 +155,7 @@ class VlGrammar(Model):
         windows = F.avg_pool2d(parts, (len(y), len(x)), stride=1)  # [P, 1, 3, 3]
         pooled = self.glance(windows).flatten(1) + self.place(grid.mean((0, 1)))
         moments = self.moments(_by_object(pooled, counts).sum(1) / counts[:, None])
-        z, divergence = compound.draw(moments) if for_loss else (compound.mode(moments), moments[:, 0] * 0)
+        z, divergence = compound.draw(moments, sample=for_loss)
         scores = self.clusters(features)  # [P, T]
         emission = scores - (scores.logsumexp(0) if for_loss else self.normaliser)
         return self.vision(z, _by_object(emission, counts), counts), divergence
@@ -170,7 +170,7 @@ class VlGrammar(Model):
             grammars["vision"] = self._part_rules(batch.parts, features, batch.counts, for_loss)
         if config.language == "grammar":
             moments = self.language.moments(Batch(batch.tokens), batch.lengths)
-            z, divergence = compound.draw(moments) if for_loss else (compound.mode(moments), moments[:, 0] * 0)
+            z, divergence = compound.draw(moments, sample=for_loss)
             grammars["language"] = self.language.rules(batch.tokens, z, batch.lengths), divergence
         for side, (rules, divergence) in grammars.items():
             if aligned:
