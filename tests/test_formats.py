@@ -57,7 +57,7 @@ def test_a_version_1_model_keeps_its_teacher_and_its_lexicon(fixtures):
 
 def test_a_version_2_region_store_opens_whole(fixtures):
     store = RegionStore(fixtures / "formats" / "v2" / "regions.h5")
-    boxes, features, labels = store["b"]
+    boxes, features, labels, _ = store["b"]
     assert (boxes.tolist(), features.tolist(), labels) == ([[1, 2, 30, 40]], [[6, 7, 8]], ("dog",))
     assert [(store[image].tree.merges.tolist(), store[image].tree.nodes.tolist()) for image in store.images] == [
         ([[0, 1], [2, 3], [4, 5]], [4, 5]),

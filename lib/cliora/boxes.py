@@ -5,8 +5,6 @@ from numpy.typing import ArrayLike
 
 from cliora.structure import Box
 
-__all__ = ["iou", "merge"]
-
 
 def area(boxes: ArrayLike) -> np.ndarray:
     """[…, 4] → […]."""

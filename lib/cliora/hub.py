@@ -17,13 +17,13 @@ REVISIONS = {
     PATCH_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     TEXT_MODEL: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
-WEIGHTS_OPTION = "--detector-weights, or the parameter detector_weights"
+_WEIGHTS = {DETECTOR: "c2a4f6c06f24723c", PATCH_ENCODER: "6a971851a954fbe4"}  # fingerprints of those revisions
 
 
-def pretrained(kind: str, name: str, option: str = "in place of the name") -> Any:
+def pretrained(kind: str, name: str) -> Any:
     """``transformers.<kind>.from_pretrained(name)``, quietly, with a clear error if it cannot be had.
 
-    A model on the hub may be named ``owner/model@revision``. `option` tells the user how to give a folder.
+    A model on the hub may be named ``owner/model@revision``.
     """
     import transformers  # slow to import, and seldom needed
 
@@ -33,6 +33,7 @@ def pretrained(kind: str, name: str, option: str = "in place of the name") -> An
     try:
         loaded = getattr(transformers, kind).from_pretrained(source, revision=revision or REVISIONS.get(name, "main"))
     except (OSError, ValueError) as error:
+        option = "--detector-weights, or the parameter detector_weights" if name in _WEIGHTS else "in place of the name"
         raise InputError(
             f"cannot load the pretrained model {name!r}. Check the name and the connection to the model hub, "
             f"or give a folder that holds the model ({option}). Cause: {str(error).splitlines()[0]}"
@@ -43,8 +44,14 @@ def pretrained(kind: str, name: str, option: str = "in place of the name") -> An
     return loaded
 
 
-def weights_fingerprint(folder: Path, model: str) -> str:
-    """Names the tensors and not their file, which differs when the same model is saved again."""
+def named_source(model: str, weights: str | Path | None, family: str) -> tuple[str, str]:
+    """Where to load `model` from, given a user's folder of `weights` or none, and a name for what lies there.
+
+    The name is that of the tensors and not of their file, which differs when the same model is saved again.
+    """
+    if not weights:
+        return model, model
+    folder = Path(weights).expanduser()
     if not (files := sorted(folder.glob("*.safetensors"))):
         raise InputError(f"{folder}: expected a folder that holds {model}, with its model.safetensors")
     digests = []
@@ -55,4 +62,5 @@ def weights_fingerprint(folder: Path, model: str) -> str:
                 digests += [hashlib.sha256(tensor.float().numpy().tobytes()).hexdigest() for tensor in tensors]
         except SafetensorError as error:
             raise InputError(f"{path}: truncated, or not a safetensors file ({error})") from error
-    return fingerprint(sorted(digests))
+    found = fingerprint(sorted(digests))
+    return str(folder), model if found == _WEIGHTS[model] else f"{family}/{found}"

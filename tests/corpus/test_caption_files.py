@@ -68,7 +68,7 @@ SAVED = {
 
 
 def read(path):
-    return [(r.caption.image, r.caption.without_punctuation().tokens) for r in read_caption_file(path)[1]]
+    return [(r.image, r.without_punctuation().tokens) for r in read_caption_file(path)[1]]
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -82,7 +82,7 @@ def test_every_file_gives_the_same_captions(name, saved, tmp_path):
 def test_plain_captions_are_not_taken_for_another_format(first, tmp_path):
     (tmp_path / "lines.txt").write_text(f"{first}\n\nA cat, asleep.\n")
     kind, records = read_caption_file(tmp_path / "lines.txt")
-    assert (kind, [r.caption.tokens for r in records]) == (
+    assert (kind, [r.tokens for r in records]) == (
         "one caption a line",
         [tokenise(first), tokenise("A cat, asleep.")],
     )
@@ -92,7 +92,7 @@ def test_plain_captions_are_not_taken_for_another_format(first, tmp_path):
 def test_whatever_a_csv_writer_wrote_is_read(tmp_path_factory, texts, delimiter):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_text(table(delimiter, ("image", "caption", "n"), [("x.jpg", text, 1) for text in texts]))
-    assert [record.caption.tokens for record in read_caption_file(path)[1]] == list(map(tokenise, texts))
+    assert [record.tokens for record in read_caption_file(path)[1]] == list(map(tokenise, texts))
 
 
 @given(
@@ -105,7 +105,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, n
     data, path = FILES[name].encode(), tmp_path_factory.getbasetemp() / name
     path.write_bytes(data[:at] + junk + data[at + cut :])
     with suppress(InputError):
-        assert read_caption_file(path)[1]
+        list(read_caption_file(path)[1])
 
 
 @given(
@@ -125,8 +125,8 @@ def test_any_text_gives_a_corpus_or_a_refusal(tmp_path_factory, name, header, pi
     ("text", "expected"),
     [
         ('caption\timage\n"Stop\t1\nA pipe of 12"\t2\n', ["stop", "a pipe of 12"]),
-        ('image\tcaption\n1\t"Stop\n2\t"A dog\nruns"\n', ["stop", "a dog runs"]),
-        ('image,caption\n1,"Stop", it says\n2,"Go" it says\n', ["stop it says", "go it says"]),
+        ('image\tcaption\n1\t"A dog\nruns"\n', ["a dog runs"]),
+        ('image,caption\n1,"Stop", it says\n2,a pipe of 12"\n', ["stop it says", "a pipe of 12"]),
         ('image,caption\n1,"A dog\nruns, fast"\n', ["a dog runs fast"]),
     ],
 )
@@ -152,13 +152,19 @@ def test_stray_quotes_merge_no_rows(text, expected, tmp_path):
         ("a.txt", "0 0.5 0.5\n1 0.2 0.7\n", "holds ids or numbers"),
         ("a.txt", "a dog\t1.jpg#0\n", "line 1: a table needs a header"),
         ("a.csv", "1.jpg,a dog\nimage,caption\n2.jpg,a cat\n", "line 1: a table needs a header"),
-        ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected <image>#<number>"),
+        ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected an image and a caption"),
+        ("a.csv", 'image,caption\n1,"Go" it says\n', "line 2: a quotation mark"),
+        ("a.tsv", 'image\tcaption\n1\t"Stop\n2\t"A dog\nruns"\n', "line 2: a quotation mark"),
+        ("a.txt", "(S (N 0=dogs) (V 1=run))", "more than their words"),
+        ("a.txt", "(S (N dogs (lemma dog)) (V run (lemma run)))", "more than their words"),
+        ("a.txt", "(NP (NP 바다/NNG) (NP 풍경/NNG + ./SF))", "more than their words"),
+        ("a.txt", "#begin document (a); part 000\na 0 0 Dogs NNS (TOP*)", "CoNLL"),
         ("a.xlsx", "PK\3\4", "spreadsheet"),
     ],
-    ids=range(16),
+    ids=range(22),
 )
 def test_an_ambiguous_file_is_refused_with_its_place(name, text, message, tmp_path):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "utf-8")
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         load_corpus(tmp_path / name)
 
@@ -178,9 +184,21 @@ def test_what_is_skipped_is_listed(tmp_path):
 
 
 def test_ids_that_a_data_frame_made_floats_find_their_images(tmp_path):
-    (tmp_path / "a.csv").write_text("image,caption,split\n7.0,a \x1b[32mdog\x1b[0m,val\nNaN,a cat,val\n8.0,,\n")
+    (tmp_path / "a.csv").write_text("image,caption,split\n7.0,a dog,val\nNaN,a cat,val\n8.0,,\n")
     corpus = load_corpus(tmp_path)
     assert [(c.image, c.tokens) for c in corpus.splits["val"]] == [("7", ("a", "dog"))] and len(corpus.skipped) == 2
+
+
+@pytest.mark.parametrize("column", ["split", "partition", "set_name"])
+def test_a_column_of_splits_is_honoured(column, tmp_path):
+    (tmp_path / "a.csv").write_text(f"image,caption,{column}\n1,a dog,train\n2,a cat,test\n3,a cow,val\n")
+    assert [c.image for c in load_corpus(tmp_path).splits["test"]] == ["2"]
+
+
+@pytest.mark.parametrize("image", ["COCO_train2014_000000000900#0", "COCO_train2014_000000000900#enc#0"])
+def test_a_numbered_id_and_a_space_come_before_a_caption(image, tmp_path):
+    (tmp_path / "a.txt").write_text(f"{image} A heron waits.\n")
+    assert read(tmp_path / "a.txt") == [("COCO_train2014_000000000900", ("a", "heron", "waits"))]
 
 
 def test_a_drawn_split_is_by_image_and_ignores_the_order_of_rows(tmp_path):

@@ -37,9 +37,9 @@ def read(path, **options):
 
 @pytest.fixture
 def no_extra(monkeypatch):
-    for module, loader in (("fugashi", segmenting._japanese), ("rjieba", segmenting._chinese)):
+    for module in ("fugashi", "rjieba"):
         monkeypatch.setitem(sys.modules, module, None)
-        loader.cache_clear()
+    segmenting._segmenter.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from cliora.evaluation import trivial_parses
         ('<p><b>A</b> <a href="x y">dog</a>&#39;s<br/>ball</p>', "a dog 's ball"),
         ("<start> a t @-@ shirt &amp;amp; cut&copy 1 < 2 > 0 <end>", "a t-shirt & cut&copy 1 < 2 > 0"),
         ("कुत्ता दौड़ता है। a\u200bdo\u00adg", "कुत्ता दौड़ता है । a dog"),
+        ("a \x1b[32mdog\x1b[0m", "a dog"),
         ("a <unk> cafe\u0301", "a <unk> café"),
     ],
 )

@@ -125,7 +125,7 @@ def test_other_layouts_give_mafs_regions(name, fixtures, tmp_path):
 
 def test_a_fixed_number_of_regions_for_each_image(fixtures, tmp_path):
     write_ban_with_two_each(tmp_path)
-    boxes, features, _ = import_features(tmp_path, PICTURES, tmp_path / "ban.h5")[f"{2**33}.jpg"]
+    boxes, features, *_ = import_features(tmp_path, PICTURES, tmp_path / "ban.h5")[f"{2**33}.jpg"]
     assert (boxes.tolist(), features.tolist()) == (BOXES[2:4].tolist(), FEATURES[2:4].tolist())
     scan = load_corpus(fixtures / "readers/25-scan")
     store = import_features(scan.folder, scan.pictures, tmp_path / "scan.h5")

@@ -10,7 +10,6 @@ from cliora import InputError, Parse
 from cliora.corpus import Caption, Phrase
 from cliora.evaluation.nesting import nesting_scores, parent_phrases
 from cliora.figures import linked_trees
-from cliora.regions import Regions
 from cliora.regions.patches import patch_regions
 from cliora.structure import tree_from_merges
 
@@ -58,6 +57,6 @@ def test_each_phrase_is_linked_to_the_tile_of_its_patches():
         rows, columns = np.nonzero(tile.get_array()[::16, ::16, 0] == 0)  # black, where it is not faded
         assert tuple(10 * np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])) == box
     plt.close()
-    for wrong in ((parse, Regions(*regions)), (replace(parse, boxes=None), regions)):
+    for wrong in ((parse, regions.with_tree(None)), (replace(parse, boxes=None), regions)):
         with pytest.raises(InputError, match="linked trees need"):
             linked_trees(caption, wrong[0], Image.new("RGB", (80, 80)), wrong[1])

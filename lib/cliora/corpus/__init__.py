@@ -1,20 +1,9 @@
 """Captions, their reference trees and boxes, the vocabulary, and word vectors."""
 
+# ruff: noqa: F401
 from cliora.corpus.load import load_corpus
 from cliora.corpus.pictures import Picture
 from cliora.corpus.trees import read_trees
 from cliora.corpus.types import Caption, Constituent, Corpus, Phrase
 from cliora.corpus.vectors import word_vectors
 from cliora.corpus.vocabulary import Vocabulary
-
-__all__ = [
-    "Caption",
-    "Constituent",
-    "Corpus",
-    "Phrase",
-    "Picture",
-    "Vocabulary",
-    "load_corpus",
-    "read_trees",
-    "word_vectors",
-]

@@ -2,34 +2,38 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, starmap
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
 from cliora.corpus.decoding import TextFile
-from cliora.corpus.records import Record, find_fields, make_record, make_records
+from cliora.corpus.tables import find_fields, make_captions
 from cliora.corpus.text import normalise
 from cliora.corpus.trees import checked_spans
 from cliora.corpus.types import Caption, Constituent
 from cliora.errors import InputError
 
 
-def read_json_captions(file: TextFile) -> tuple[str, Iterator[Record]]:
-    """The file's kind and its records. JSON Lines are read as they are asked for."""
-    path, head = file.path, list(islice(file.filled(), 2))
+def read_json_captions(file: TextFile) -> tuple[str, Iterator[Caption]]:
+    """The file's kind and its captions."""
+    path, (number, line) = file.path, next(file.filled())
+    values: Iterable[tuple[str, Any]]
     try:
-        first = json.loads(head[0][1])
-    except (ValueError, RecursionError):  # one value over many lines
-        first, head = parse_json(file.text(), path), head[:1]
-    values: Iterable[tuple[str, Any]] = [(f"{path}, line {head[0][0]}", first)]
-    if len(head) > 1:
+        first = json.loads(line)
         values = ((f"{path}, line {number}", parse_json(line, path, number)) for number, line in file.filled())
-    if isinstance(first, list) and first and isinstance(first[0], str) and isinstance(first[-1], list):
-        return "sentences with spans", starmap(_with_spans, values)
-    if len(head) == 1 and isinstance(first, dict) and isinstance(first.get("images"), list):
-        return ("COCO", _coco(path, first)) if "annotations" in first else ("Karpathy", _karpathy(path, first))
-    if len(head) == 1 and isinstance(first, list):
-        values = ((f"{path}, item {number}", value) for number, value in enumerate(first, start=1))
+    except (ValueError, RecursionError):  # one value over many lines
+        first = parse_json("\n".join(file.lines), path)
+        values = [(f"{path}, line {number}", first)]
+    match first:
+        case [str(), list(), *_]:
+            return "sentences with spans", starmap(_with_spans, values)
+        case {"images": list(images), "annotations": list(annotations)}:
+            return "COCO", _coco(path, images, annotations)
+        case {"images": [{"sentences": list()}, *_] as images}:
+            return "Karpathy", _karpathy(path, images)
+        case list():
+            items = chain.from_iterable(value if isinstance(value, list) else [value] for _, value in values)
+            values = ((f"{path}, item {number}", item) for number, item in enumerate(items, start=1))
     return "JSON records", chain.from_iterable(starmap(_object, values))
 
 
@@ -49,35 +53,32 @@ def _field(place: str, entry: Any, key: str, kind: Any = str | int) -> Any:
     return entry[key]
 
 
-def _items(place: str, entry: Any, key: str) -> Iterator[tuple[str, Any]]:
-    return ((f"{place}, {key}[{index}]", item) for index, item in enumerate(_field(place, entry, key, list)))
-
-
-def _coco(path: Path, content: dict[str, Any]) -> Iterator[Record]:
-    images = _items(str(path), content, "images")
-    files = {str(_field(place, image, "id")): _field(place, image, "file_name") for place, image in images}
-    for place, entry in _items(str(path), content, "annotations"):
+def _coco(path: Path, images: list, annotations: list) -> Iterator[Caption]:
+    place = f"{path}, images"
+    files = {str(_field(place, image, "id")): _field(place, image, "file_name") for image in images}
+    for index, entry in enumerate(annotations):
+        place = f"{path}, annotations[{index}]"
         if (image := str(_field(place, entry, "image_id"))) not in files:
             raise InputError(f"{place}: image_id {image} is not among the file's images")
-        yield make_record(place, _field(place, entry, "caption"), files[image])
+        if not entry.get("is_rejected") and not entry.get("is_precanned"):  # VizWiz marks what is no description
+            yield from make_captions(place, _field(place, entry, "caption"), files[image])
 
 
-def _karpathy(path: Path, content: dict[str, Any]) -> Iterator[Record]:
-    for place, image in _items(str(path), content, "images"):
+def _karpathy(path: Path, images: list) -> Iterator[Caption]:
+    for index, image in enumerate(images):
+        place = f"{path}, images[{index}]"
         name = _field(place, image, "filename")
-        for own, sentence in _items(place, image, "sentences"):  # the raw text: `tokens` has lost its hyphens
-            yield make_record(own, _field(own, sentence, "raw"), name, image.get("split"))
+        for sentence in _field(place, image, "sentences", list):  # the raw text: `tokens` has lost its hyphens
+            yield from make_captions(place, _field(place, sentence, "raw"), name, image.get("split"))
 
 
-def _object(place: str, entry: Any) -> list[Record]:
-    fields = find_fields(list(entry)) if isinstance(entry, dict) else {}
-    if "caption" not in fields:
+def _object(place: str, entry: Any) -> Iterator[Caption]:
+    if not isinstance(entry, dict) or "caption" not in (fields := find_fields(entry)):
         raise InputError(f"{place}: expected an object with a 'caption' and, if there are images, an 'image'")
-    cells = {field: list(entry.values())[index] for field, index in fields.items()}
-    return make_records(place, cells["caption"], cells.get("image"), cells.get("split"))
+    return make_captions(place, **{field: entry[key] for field, key in fields.items()})
 
 
-def _with_spans(place: str, value: Any) -> Record:
+def _with_spans(place: str, value: Any) -> Caption:
     """``[sentence, spans]`` or ``[sentence, spans, labels, tags]``, with inclusive spans."""
     if not (isinstance(value, list) and len(value) > 1 and isinstance(value[0], str)):
         raise InputError(f"{place}: expected [sentence, spans, …]")
@@ -87,4 +88,4 @@ def _with_spans(place: str, value: Any) -> Record:
     if not isinstance(labels, list) or len(labels) != len(spans):
         raise InputError(f"{place}: expected one label for each of the {len(spans)} spans")
     tree = sorted(map(Constituent, spans, map(str, labels)), key=lambda node: (node.span[0], -node.span[1]))
-    return Record(Caption(tokens, tree=tuple(tree), place=place))
+    return Caption(tokens, tree=tuple(tree), place=place)

@@ -5,17 +5,18 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
+from cliora.progress import log
 
 _KANA = re.compile("[\u3041-\u3096\u30a1-\u30fa\uff66-\uff9d]")
 CJK = re.compile(f"{_KANA.pattern}|[\u3005\u30fc\u3400-\u9fff\U00020000-\U000323af]")
-_RUN = re.compile(r"\w+|\S")
+_NO_SEGMENTER = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{7}")  # Thai, Lao, Burmese and Khmer
 _CLAUSE = 5  # letters: between spaces, words average fewer and clauses more
-_SAMPLE = 200  # the captions that a stream is judged by
 
 
 def language_of(captions: Sequence[Caption]) -> str | None:
@@ -32,24 +33,26 @@ def segment(caption: Caption, language: str | None = None) -> Caption:
         return caption
     language = language or language_of([caption])
     try:
-        cut = _japanese() if language == "japanese" else _chinese()
+        cut = _segmenter(language)
     except ModuleNotFoundError as error:
         raise InputError(
             f"{caption.place or repr(caption.tokens[0][:20])}: {str(language).title()} without spaces must be cut into "
             f"words, which needs {error.name}. Install the extra, pip install 'cliora[cjk]' ('.[cjk]' in a checkout), "
             "or put spaces between the words"
         ) from error
-    runs = _RUN.findall(unicodedata.normalize("NFKC", " ".join(caption.tokens)).lower())  # full-width digits, too
+    runs = re.findall(r"\w+|\S", unicodedata.normalize("NFKC", " ".join(caption.tokens)).lower())  # full widths, too
     return replace(caption, tokens=tuple(word for run in runs for word in (cut(run) if CJK.search(run) else [run])))
 
 
-def segment_all(captions: Iterable[Caption], language: str | None, sample: int | None = _SAMPLE) -> Iterator[Caption]:
+def segment_all(captions: Iterable[Caption], language: str | None, sample: int | None = None) -> Iterator[Caption]:
     """`segment` for captions that belong together, judged by the first `sample` of them, or by all.
 
     Where most have spaces, a short one without is taken for a single word.
     """
     captions = iter(captions)
     first = list(islice(captions, sample))
+    if 2 * sum(any(map(_NO_SEGMENTER.search, caption.tokens)) for caption in first) > len(first):
+        log.warning("%s: the text has no spaces, so whole clauses count as words; segment it first", first[0].place)
     language, spaced = language or language_of(first), 2 * sum(map(_is_unspaced, first)) < len(first)
     for caption in chain(first, captions):
         yield caption if spaced and sum(_letters(caption)) <= _CLAUSE else segment(caption, language)
@@ -72,17 +75,9 @@ def _is_unspaced(caption: Caption) -> bool:
 
 
 @cache
-def _japanese() -> Callable[[str], list[str]]:
-    import fugashi
-    import unidic_lite
-
-    folder = Path(unidic_lite.DICDIR).as_posix()  # by name, or fugashi would prefer any other UniDic that is installed
-    tagger = fugashi.GenericTagger(f'-Owakati -d "{folder}" -r "{folder}/mecabrc"')
+def _segmenter(language: str | None) -> Callable[[str], list[str]]:
+    if language != "japanese":
+        return import_module("rjieba").cut
+    folder = Path(import_module("unidic_lite").DICDIR).as_posix()  # or fugashi would prefer any other UniDic
+    tagger = import_module("fugashi").GenericTagger(f'-Owakati -d "{folder}" -r "{folder}/mecabrc"')
     return lambda run: tagger.parse(run).split()
-
-
-@cache
-def _chinese() -> Callable[[str], list[str]]:
-    import rjieba
-
-    return rjieba.cut

@@ -1,71 +1,84 @@
-"""Captions in tables: delimited text or spreadsheets with a caption column, and the known tables without a header."""
+"""Captions in named fields, and the tables whose header names them: delimited text, or spreadsheets."""
 
 import ast
 import csv
-import io
 import json
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
-from cliora.corpus.decoding import inner_suffix
-from cliora.corpus.pictures import ADDRESS, SUFFIXES
-from cliora.corpus.records import SPLIT_NAMES, Record, find_fields, make_records
+from cliora.corpus.decoding import TextFile, inner_suffix
+from cliora.corpus.pictures import SUFFIXES
+from cliora.corpus.segmenting import CJK
+from cliora.corpus.splits import SPLIT_NAMES
+from cliora.corpus.text import tokenise
+from cliora.corpus.types import Caption
 from cliora.errors import InputError
 
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 IMAGE_SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in SUFFIXES)})"
-_DELIMITERS, _TITLE_LINES = ",;\t|", 30
-_TOKEN_ROW = re.compile(r'"?(?:\S+|[^\t,;|]+\.\w+)#\d+"?([\t,;|])')  # <image>#<number>, then a delimiter
-_FILE_FIRST = re.compile(rf'"?\S+{IMAGE_SUFFIX}"?\s*[,;\t|]')
-_FILE_ANYWHERE = re.compile(rf'\S{IMAGE_SUFFIX}(#\d|"?\s*[,;\t|])|[,;\t|]\s*\S+{IMAGE_SUFFIX}"?$')
+# The names that a column or a key may have, likeliest first.
+_NAMES = {
+    "caption": "caption captions captiontext comment sentence sentences description text raw",
+    "image": "filename imagename imagefile imagefilename imagepath image img file photo picture filepath path imageid "
+    "imgid photoid",
+    "split": "split partition setname",
+}
+# One empty cell turns a data frame's column of ids into floats, and is itself written as NaN.
+_DISGUISED_ID = re.compile(r"^(?:(\d+)\.0|nan|#?n/a)$", re.IGNORECASE)
+_TITLE_LINES = 30
+_SWALLOWED_ROW = re.compile(rf"\n(?:\S+{IMAGE_SUFFIX}|\w*\d)[,;\t|]")
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_LIST = re.compile(rf"\[\s*(?:{_STRING}[\s,]*)+\]")  # as JSON, Python or NumPy writes it
-_KAGGLE = ["image_name", "comment_number", "comment"]
-Lines = Iterable[tuple[int, str]]  # numbered; each iteration starts at the first
+_LIST = re.compile(rf"\[\s*(?:{_STRING}[\s,]*)*\]")  # as JSON, Python or NumPy writes it
+Rows = Iterable[tuple[int, list[str]]]  # each with the line that it starts on
 
 
-def read_table(path: Path, lines: Lines) -> tuple[str, Iterator[Record]] | None:
-    """The table's kind and its records, which are read as they are asked for; or None if `lines` are no table."""
-    # A leading tab stays: it is an unnamed column, such as a data frame's index.
-    filled = list(islice(((number, line.rstrip().lstrip(" ")) for number, line in lines if line.strip()), _TITLE_LINES))
-    named_table = inner_suffix(path) in (".csv", ".tsv", *SPREADSHEETS)
+def find_fields(names: Iterable[str]) -> dict[str, str]:
+    """Which of `names` is the ``caption``, the ``image`` and the ``split``. Case and spacing do not matter."""
+    plain = {re.sub(r"[\W_]", "", name).lower(): name for name in names}
+    found = {field: [plain[name] for name in known.split() if name in plain] for field, known in _NAMES.items()}
+    return {field: matches[0] for field, matches in found.items() if matches}
+
+
+def make_captions(place: str, caption: object, image: object = None, split: object = None) -> Iterator[Caption]:
+    """Check and tokenise a caption, a list of captions, or one caption as a list of words.
+
+    `image` is None if the file has no images, and empty if this row has none.
+    """
+    if not isinstance(image, str | int | float | None):
+        raise InputError(f"{place}: the image must be a name or a number, not {image!r:.60}")
+    name = None if image is None else _DISGUISED_ID.sub(r"\1", str(image).strip())
+    if name and re.fullmatch(r"\d[.,]\d+E\+\d+", name):
+        raise InputError(f"{place}: a spreadsheet has rounded the image id to {name}; format the column as text")
+    named = SPLIT_NAMES.get(str(split).strip().lower())
+    if split is not None and not named and (split or caption):
+        raise InputError(f"{place}: the split must be train, val or test, not {split!r}")
+    empty = caption in (None, []) or caption != caption  # pandas writes an empty cell as NaN, which differs from itself
+    texts: list = [""] if empty else caption if isinstance(caption, list) else [caption]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{place}: the caption must be text, not {caption!r:.60}")
+    if all(len(text.split()) == 1 and not CJK.search(text) for text in texts):
+        texts = [" ".join(texts)]
+    return (Caption(tokenise(text), name, place=place, split=named) for text in texts)
+
+
+def read_table(file: TextFile) -> Iterator[Caption] | None:
+    """The captions of delimited text, or None if it has no header."""
+    top = file.lines[:_TITLE_LINES]
     # In a plain file, only the pair of columns tells a header from a caption that begins "Text, ...".
-    for needed in ({"caption", "image"}, {"caption"})[: 1 + named_table]:
-        for number, line in filled:
-            headers = {
-                mark: next(csv.reader([line[:10_000]], delimiter=mark, skipinitialspace=True)) for mark in _DELIMITERS
-            }
-            delimiter = max(_DELIMITERS, key=lambda mark: (len(find_fields(headers[mark])), len(headers[mark])))
-            if needed <= find_fields(headers[delimiter]).keys():
-                return "table", _records(path, number, headers[delimiter], delimiter, lines)
-            if _FILE_FIRST.match(line):  # rows above a header would be lost as its title
-                break
-    for number, line in filled:
-        if (match := _TOKEN_ROW.match(line)) and (match[1] == "\t" or _FILE_ANYWHERE.search(line)):
-            records = _records(path, number - 1, ["image", "caption"], match[1], lines)
-            return "Flickr token file", map(_without_number, records)
-        cells = line.split("\t")  # Conceptual Captions' labelled files have further columns
-        header = ["image" if ADDRESS.fullmatch(cell.strip(' "')) else "caption" for cell in cells[:2]]
-        if sorted(header) == ["caption", "image"]:
-            header += ["other"] * len(cells[2:])
-            return "captions with addresses", _records(path, number - 1, header, "\t", lines)
-        if _FILE_ANYWHERE.search(line):  # a row, so neither a title nor a plain caption
-            break
-    else:
-        if not named_table:
-            return None
-    raise InputError(
-        f"{path}, line {filled[0][0]}: a table needs a header that names its columns, such as 'image' and "
-        f"'caption'; found {filled[0][1][:80]!r}"
-    )
+    needed = {"caption"} if inner_suffix(file.path) in (".csv", ".tsv") else {"caption", "image"}
+    headers = {mark: _header([_cells(line, mark) for line in top], needed) for mark in ",;\t|"}
+    if not (found := {mark: header for mark, header in headers.items() if header}):
+        return None
+    delimiter = max(found, key=lambda mark: (len(find_fields(found[mark][1])), len(found[mark][1])))
+    number, header = found[delimiter]
+    return _captions(file.path, number, header, _rows(file, number, delimiter, len(header)), delimiter)
 
 
-def read_spreadsheet(path: Path) -> Iterator[Record]:
-    """The records of the one sheet with captions, or of a sheet for each split."""
+def read_spreadsheet(path: Path) -> Iterator[Caption]:
+    """The captions of the one sheet with captions, or of a sheet for each split."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -73,112 +86,77 @@ def read_spreadsheet(path: Path) -> Iterator[Record]:
             sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     except (CalamineError, OSError) as error:
         raise InputError(f"{path}: truncated, or not a spreadsheet ({error})") from error
-    tables, failures = {}, []
-    for name, rows in sheets.items():
-        lines = list(enumerate(map(_as_line, rows), start=1))
-        try:
-            if any(line.strip() for _, line in lines) and (table := read_table(path, lines)):
-                tables[name] = table[1]
-        except InputError as error:  # a sheet of notes
-            failures.append(error)
-    if not tables and failures:
-        raise failures[0]
+    tables = {}
+    for name, sheet in sheets.items():
+        rows = [[str(cell) for cell in row] for row in sheet]
+        if header := _header(rows[:_TITLE_LINES], {"caption"}):
+            tables[name] = _captions(path, *header, islice(enumerate(rows, start=1), header[0], None), "\t")
     splits = {name: SPLIT_NAMES.get(name.strip().lower()) for name in tables}
-    if len(tables) > 1 and not all(splits.values()):
-        raise InputError(f"{path}: the sheets {list(tables)} all hold captions; keep one, or name them by split")
-    return (Record(caption, split or splits[name]) for name, own in tables.items() for caption, split in own)
+    if len(tables) != 1 and not (tables and all(splits.values())):
+        raise InputError(f"{path}: needs a 'caption' column in one sheet, or one for each split, not in {list(tables)}")
+    return (replace(caption, split=caption.split or splits[name]) for name, own in tables.items() for caption in own)
 
 
-def _as_line(row: list) -> str:
-    cells = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row)
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(" ".join(str(cell).splitlines()) for cell in cells)
-    return line.getvalue()
+def _header(rows: list[list[str]], needed: set[str]) -> tuple[int, list[str]] | None:
+    """The line and the cells of the row that names most fields. Above it may stand a title, but no image's row."""
+    above = takewhile(lambda row: not re.search(f"{IMAGE_SUFFIX}$", "".join(row[:1])), rows)
+    headers = [(number, row) for number, row in enumerate(above, start=1) if needed <= find_fields(row).keys()]
+    return max(headers, key=lambda header: len(find_fields(header[1])), default=None)
 
 
-def _without_number(record: Record) -> Record:
-    if not (match := re.fullmatch(r"(.+)#\d+", record.caption.image or "")):
-        raise InputError(f"{record.caption.place}: expected <image>#<number>, a tab and the caption")
-    return Record(replace(record.caption, image=match[1]))
+def _cells(line: str, delimiter: str) -> list[str]:
+    """The cells of a row of one line, in which a stray quotation mark is text."""
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return line.split(delimiter)
 
 
-def _records(path: Path, header_line: int, header: list[str], delimiter: str, lines: Lines) -> Iterator[Record]:
-    header = _trimmed(header)
-    names, fields = [name.lower() for name in header], find_fields(header)
-    for index in fields.values():
-        if names.count(names[index]) > 1:
-            raise InputError(f"{path}, line {header_line}: two columns are named {header[index]!r}")
-    for number, raw in _rows(path, islice(lines, header_line, None), delimiter, len(header), fields.get("image")):
+def _rows(file: TextFile, start: int, delimiter: str, width: int) -> Rows:
+    """The rows below line `start`."""
+    lines, number = file.lines[start:], start + 1
+    # Tables with tabs or pipes are often written with no quoting at all. Then every line has every column.
+    if delimiter in "\t|" and all(line.count(delimiter) >= width - 1 for line in lines if line.strip()):
+        yield from enumerate((_cells(line, delimiter) for line in lines), start=number)
+        return
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any(map(_SWALLOWED_ROW.search, row)):
+                raise csv.Error("it swallows the rows below")
+            yield number, row
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{file.path}, line {number}: a quotation mark is out of place ({error})") from error
+
+
+def _captions(path: Path, header_line: int, header: list[str], rows: Rows, delimiter: str) -> Iterator[Caption]:
+    names = [name.lower() for name in _trimmed(header)]
+    fields = find_fields(names)
+    if twice := [name for name in fields.values() if names.count(name) > 1]:
+        raise InputError(f"{path}, line {header_line}: two columns are named {twice[0]!r}")
+    for number, raw in rows:
         place, row = f"{path}, line {number}", _trimmed(raw)
         if not row or [cell.lower() for cell in row] == names:  # tables joined end to end repeat their header
             continue
-        if names == _KAGGLE and len(row) == 2:  # one row of Kaggle's results.csv lacks its second pipe
-            row = [row[0], *row[1].split(maxsplit=1)]
-        if len(row) > len(header):
-            if fields["caption"] != len(header) - 1 or delimiter == "\t":
-                raise InputError(
-                    f"{place}: {len(row)} cells under {len(header)} columns; put a caption with {delimiter!r} in quotes"
-                )
-            row[len(header) - 1 :] = [f"{delimiter} ".join(row[len(header) - 1 :])]  # an unquoted delimiter
-        row += [""] * (len(header) - len(row))
-        cells = {field: row[index] for field, index in fields.items()}
-        yield from make_records(place, _listed(cells["caption"], place), cells.get("image"), cells.get("split"))
+        if len(row) > len(names):
+            if fields["caption"] != names[-1] or delimiter == "\t":
+                raise InputError(f"{place}: {len(row)} cells under {len(names)} columns; put the caption in quotes")
+            row[len(names) - 1 :] = [f"{delimiter} ".join(row[len(names) - 1 :])]  # an unquoted delimiter
+        cells = dict(zip(names, row, strict=False))
+        found = {field: cells.get(name, "") for field, name in fields.items()}
+        yield from make_captions(place, _listed(found["caption"], place), found.get("image"), found.get("split"))
 
 
 def _listed(cell: str, place: str) -> list[str] | str:
     """The captions of a cell that holds a list of them, or else the cell."""
     if not _LIST.fullmatch(cell):
-        return "" if cell == "[]" else cell
-    try:
-        return json.loads(cell)
-    except ValueError:
-        try:  # one string at a time, for NumPy leaves out the commas
-            return [ast.literal_eval(text.replace("\n", " ")) for text in re.findall(_STRING, cell)]
-        except (SyntaxError, ValueError) as error:
-            raise InputError(f"{place}: the list of captions has a bad escape ({error})") from error
-
-
-def _rows(
-    path: Path, lines: Iterator[tuple[int, str]], delimiter: str, width: int, image: int | None
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the line that it starts on. A line whose quotation mark is only text is split as it stands."""
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
-
-    def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, None):
-            taken.append(line)
-            yield line[1] + "\n"
-
-    while True:
-        taken.clear()
-        try:
-            row = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True), None)
-            if len(taken) > 1 and _are_rows([line for _, line in taken], delimiter, width, image):
-                raise csv.Error("it swallows the rows below")
-        except csv.Error as error:
-            number, line = taken[0]
-            # Tables with tabs or pipes are often written with no quoting at all.
-            if delimiter not in "\t|" and (len(taken) > 1 or line.count('"') % 2):
-                raise InputError(f"{path}, line {number}: a quotation mark is out of place ({error})") from error
-            row = line.split(delimiter)
-            again.extendleft(reversed(taken[1:]))
-        if row is None:
-            return
-        yield taken[0][0], row
-
-
-def _are_rows(lines: list[str], delimiter: str, width: int, image: int | None) -> bool:
-    """Whether lines that quotation marks join are rows each: the first and the last have every column, alike."""
-    if any(map(_FILE_FIRST.match, lines[1:])):
-        return True
-    first, last = lines[0].split(delimiter), lines[-1].split(delimiter)
-    if width == 1 or min(len(first), len(last)) < width:
-        return False
-    if image is None:
-        return len(first) == len(last) == width
-    shapes = {re.sub(r"\w+", lambda run: "a" if run[0].isalpha() else "0", row[image].strip()) for row in (first, last)}
-    return len(shapes) == 1
+        return cell
+    try:  # one string at a time, for NumPy leaves out the commas
+        strings = re.findall(_STRING, cell.replace("\n", " "))
+        return [json.loads(text) if text[0] == '"' else ast.literal_eval(text) for text in strings]
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{place}: the list of captions has a bad escape ({error})") from error
 
 
 def _trimmed(row: list[str]) -> list[str]:

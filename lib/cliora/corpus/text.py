@@ -5,14 +5,10 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from cliora.corpus.decoding import read_lines, read_text
+from cliora.corpus.decoding import read_text as read_text
 from cliora.errors import InputError
 
-__all__ = ["MAX_TOKENS", "check_length", "is_punctuation", "normalise", "read_lines", "read_text", "tokenise"]
-
 MAX_TOKENS = 200  # the chart is cubic in this; the longest Flickr30k caption has 82
-# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces.
-UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 _ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,10};)")
@@ -21,8 +17,7 @@ _TAG = re.compile(
     r"(?:\s+[\w-]+=[^<>]*)?\s*/?>",
     re.IGNORECASE,
 )
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # as a terminal's log keeps it
-_INVISIBLE = {0x200B: " ", 0xFEFF: "", 0xAD: ""}
+_INVISIBLE = re.compile(r"\xad|\x1b\[[\d;]*m")  # soft hyphens, and colours as a terminal's log keeps them
 _CLITIC = r"n't|'(?:s|re|ve|ll|d|m)"
 _WHOLE = re.compile(rf"{_CLITIC}|<unk>|'n'?|'em|'\d\ds|#\w+|[.-]\d+|(?:\w\.){{2,}}|(?:mrs?|ms|dr|st|mt|jr|vs)\.")
 _HOST = re.compile(rf"(.*\w)({_CLITIC})")
@@ -38,15 +33,12 @@ def is_punctuation(token: str) -> bool:
 def normalise(token: str) -> str:
     """Lowercase, with composed accents and straight apostrophes, and without bracket or HTML escapes."""
     token = unicodedata.normalize("NFC", _unescaped(token).lower()).replace("’", "'")
-    if "b-" in token:
-        for escape, bracket in _ESCAPES.items():
-            token = token.replace(escape, bracket)
-    return token
+    return re.sub("|".join(_ESCAPES), lambda escape: _ESCAPES[escape[0]], token)
 
 
 def _unescaped(text: str) -> str:
     """Only escapes that end in a semicolon count: HTML itself would read ``cut&copy`` as ``cut©``."""
-    return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}"), text) if "&" in text else text
+    return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}"), text)
 
 
 def tokenise(line: str) -> tuple[str, ...]:
@@ -54,8 +46,8 @@ def tokenise(line: str) -> tuple[str, ...]:
 
     HTML tags and markers such as ``<start>`` are removed, and the Moses tokeniser's escapes undone.
     """
-    line = _TAG.sub(lambda tag: "" if tag[1] else " ", _unescaped(_COLOUR.sub("", line))).replace(" @-@ ", "-")
-    words = list(map(normalise, (line if line.isascii() else line.translate(_INVISIBLE)).split()))
+    line = _TAG.sub(lambda tag: "" if tag[1] else " ", _unescaped(_INVISIBLE.sub("", line))).replace(" @-@ ", "-")
+    words = [normalise(word) for word in line.replace("\u200b", " ").split()]
     # Only a line that ends in a separate mark tells us that a full stop within it is an abbreviation's.
     tokenised = bool(words) and words[-1].isascii() and is_punctuation(words[-1])
     tokens: list[str] = []
@@ -76,11 +68,7 @@ def tokenise(line: str) -> tuple[str, ...]:
     return tuple(tokens)
 
 
-def length_problem(tokens: tuple[str, ...]) -> str | None:
-    return f"the caption has {len(tokens)} tokens; the limit is {MAX_TOKENS}" if len(tokens) > MAX_TOKENS else None
-
-
 def check_length(tokens: tuple[str, ...], place: str) -> None:
     """Refuse a caption that is too long to chart."""
-    if problem := length_problem(tokens):
-        raise InputError(f"{place}: {problem}")
+    if len(tokens) > MAX_TOKENS:
+        raise InputError(f"{place}: the caption has {len(tokens)} tokens; the limit is {MAX_TOKENS}")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from cliora.corpus.pictures import Picture, image_key
 from cliora.corpus.text import is_punctuation
+from cliora.errors import InputError
 from cliora.structure import Box, Span
 
 SPLITS = ("train", "val", "test")
@@ -17,10 +17,6 @@ SPLITS = ("train", "val", "test")
 class Constituent(NamedTuple):
     span: Span
     label: str  # empty in an unlabelled tree
-
-
-# A treebank has millions of constituents but few distinct ones, and sharing them saves most of its reading time.
-constituent = lru_cache(maxsize=1 << 16)(lambda start, end, label: Constituent((start, end), label))
 
 
 class Phrase(NamedTuple):
@@ -41,6 +37,7 @@ class Caption:
     place: str = field(default="", compare=False, repr=False)  # its file and line, for messages
     # Parallel to `phrases`, if the corpus gives types: ("people",), ("clothing", "other"), …
     phrase_types: tuple[tuple[str, ...], ...] = field(default=(), compare=False, repr=False)
+    split: str | None = field(default=None, compare=False, repr=False)  # as its file gives it, or as it was drawn
 
     def without_punctuation(self) -> Self:
         """The same caption without its punctuation tokens, its spans moved to match."""
@@ -48,7 +45,7 @@ class Caption:
         if all(keep):
             return self
         at = list(accumulate(keep, initial=0))  # each position, once punctuation is gone
-        tree = self.tree and tuple(constituent(at[i], at[j], label) for (i, j), label in self.tree if at[i] < at[j])
+        tree = self.tree and tuple(Constituent((at[i], at[j]), name) for (i, j), name in self.tree if at[i] < at[j])
         left = [at[i] < at[j] for (i, j), _ in self.phrases]
         phrases = tuple(Phrase((at[i], at[j]), boxes) for (i, j), boxes in compress(self.phrases, left))
         types = tuple(compress(self.phrase_types, left))
@@ -57,7 +54,7 @@ class Caption:
     def mirrored(self) -> Self:
         """The same caption read backwards, its spans moved to match."""
         n = len(self.tokens)
-        nodes = (constituent(n - j, n - i, label) for (i, j), label in self.tree or ())
+        nodes = (Constituent((n - j, n - i), label) for (i, j), label in self.tree or ())
         tree = self.tree and tuple(sorted(nodes, key=lambda node: (node.span[0], -node.span[1])))
         phrases = tuple(Phrase((n - j, n - i), boxes) for (i, j), boxes in reversed(self.phrases))
         return replace(self, tokens=self.tokens[::-1], tree=tree, phrases=phrases, phrase_types=self.phrase_types[::-1])
@@ -78,17 +75,16 @@ class Corpus:
 
     def summary(self) -> dict[str, Any]:
         """Counts of images, captions, boxed phrases and trees, in all and under ``splits``, and what is amiss."""
-        everything = (caption for captions in self.splits.values() for caption in captions)
-        absent = {image for image, picture in self.pictures.items() if not picture.path.is_file()}
-        empty = {image for image, p in self.pictures.items() if image not in absent and not p.path.stat().st_size}
+        everything = [caption for captions in self.splits.values() for caption in captions]
+        sizes = {image: p.path.stat().st_size for image, p in self.pictures.items() if p.path.is_file()}
         # A corpus with no image files at all has features instead, or is used for its text.
-        unusable = self._unusable(absent | empty) if len(absent) < len(self.pictures) else {}
+        _, skipped = self._unusable(image for image in self.pictures if sizes and not sizes.get(image))
         return _count(everything) | {
             "splits": {name: _count(split) for name, split in self.splits.items()},
             "layout": self.layout,
             **({"language": self.language} if self.language else {}),
-            "image_files": len(self.pictures) - len(absent),
-            "skipped": [*self.skipped, *self._captions_of(unusable)],
+            "image_files": len(sizes),
+            "skipped": [*self.skipped, *skipped],
             "warnings": list(self.warnings),
         }
 
@@ -108,29 +104,23 @@ class Corpus:
 
     def without_missing_pictures(self) -> Self:
         """The corpus less the captions whose image is absent, empty, truncated or too large, which join `skipped`."""
-        gone = self._unusable(self.pictures)
-        return replace(
-            self,
-            splits={name: [c for c in split if c.image not in gone] for name, split in self.splits.items()},
-            pictures={image: picture for image, picture in self.pictures.items() if image not in gone},
-            skipped=(*self.skipped, *self._captions_of(gone)),
-        )
+        gone, skipped = self._unusable(self.pictures)
+        splits = {name: [c for c in split if c.image not in gone] for name, split in self.splits.items()}
+        pictures = {image: picture for image, picture in self.pictures.items() if image not in gone}
+        return replace(self, splits=splits, pictures=pictures, skipped=(*self.skipped, *skipped))
 
-    def _unusable(self, images: Iterable[str]) -> dict[str, str]:
-        """What is wrong with each of `images` that cannot be used."""
-        return {
-            image: problem if self.pictures[image].path.is_file() else f"there is no image file {image!r}"
-            for image in images
-            if (problem := self.pictures[image].problem())
-        }
-
-    def _captions_of(self, problems: dict[str, str]) -> list[str]:
-        captions = (caption for split in self.splits.values() for caption in split)
-        return [f"{caption.place}: {problems[caption.image]}" for caption in captions if caption.image in problems]
+    def _unusable(self, images: Iterable[str]) -> tuple[set[str], list[str]]:
+        """Those of `images` that cannot be used, and each of their captions' place with the reason."""
+        why = {}
+        for image in images:
+            try:
+                self.pictures[image].check()
+            except InputError as error:
+                why[image] = error if self.pictures[image].path.is_file() else f"there is no image file {image!r}"
+        return set(why), [f"{c.place}: {why[c.image]}" for own in self.splits.values() for c in own if c.image in why]
 
 
-def _count(captions: Iterable[Caption]) -> dict[str, Any]:
-    captions = list(captions)
+def _count(captions: list[Caption]) -> dict[str, Any]:
     return {
         "images": len({caption.image for caption in captions} - {None}),
         "captions": len(captions),

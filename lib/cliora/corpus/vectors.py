@@ -1,17 +1,21 @@
 """Vectors for a vocabulary's words, and for whole captions."""
 
+import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
-from cliora.corpus.decoding import COMPRESSED
+from cliora.corpus.decoding import COMPRESSED, TextFile, inner_suffix, open_bytes
 from cliora.corpus.text import normalise
-from cliora.corpus.vector_files import TABLES, Entries, read_vector_file
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.hub import TEXT_MODEL, pretrained
+from cliora.pickles import read_pickled_dict
 from cliora.progress import Progress, log
 from cliora.storage import require
 
@@ -19,6 +23,9 @@ DEFAULT_MODEL = TEXT_MODEL
 MULTILINGUAL_MODEL = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 )
+TABLES = (".npy", ".h5", ".hdf5")  # each with its words in a .txt beside it
+Entries = Iterable[tuple[str, np.ndarray]]
+_NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _FILES = (".txt", ".vec", ".npz", ".pkl", ".bin", ".zip", *COMPRESSED, *TABLES)
 
 
@@ -66,10 +73,8 @@ def word_vectors(words: Sequence[str], source: str | Path = DEFAULT_MODEL) -> np
 def read_vectors(words: Sequence[str], source: str | Path) -> dict[str, np.ndarray]:
     """The vectors that `source` has for `words`, and perhaps others, as they stand there."""
     path = Path(source).expanduser()
-    if not source_files(source) or path.is_dir():
-        entries = _from_model(str(path) if path.is_dir() else str(source), words)
-    else:
-        entries = read_vector_file(path, set(words))
+    is_file = source_files(source) and not path.is_dir()
+    entries = _from_file(path, set(words)) if is_file else _from_model(str(path if path.is_dir() else source), words)
     found: dict[str, np.ndarray] = {}
     for word, vector in entries:
         if word == (key := normalise(word)) or key not in found:  # another spelling serves if it is the only one
@@ -124,3 +129,74 @@ def _from_model(name: str, words: Sequence[str]) -> Entries:
     pieces = tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
     spelt = ((word, ids) for word, ids in zip(words, pieces, strict=True) if set(ids) - {tokenizer.unk_token_id})
     return [(word, table[ids].mean(0)) for word, ids in spelt if word != UNKNOWN]
+
+
+def _from_file(path: Path, wanted: set[str]) -> Entries:
+    """The file's entries. Those formats that run to gigabytes are streamed, and give only the `wanted` words."""
+    try:
+        if path.suffix in (".pkl", ".npz", *TABLES):
+            yield from _from_table(path)
+        elif path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                name = max(archive.infolist(), key=lambda member: member.file_size).filename
+                if len(archive.namelist()) > 1:
+                    log.warning("%s: reading its largest file, %s; to use another, unpack it", path, name)
+                yield from (_from_binary if name.endswith(".bin") else _from_text)(archive.open(name), path, wanted)
+        else:
+            with open_bytes(path) as file:
+                yield from (_from_binary if inner_suffix(path) == ".bin" else _from_text)(file, path, wanted)
+    except InputError:
+        raise
+    except (KeyError, OSError, TypeError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: truncated, or not word vectors in the format of its suffix ({error})") from error
+
+
+def _from_table(path: Path) -> Entries:
+    import h5py  # slow to import
+
+    if path.suffix == ".pkl":
+        content = read_pickled_dict(path)
+        words, table = list(content), np.stack([np.asarray(row, np.float32).ravel() for row in content.values()])
+    elif path.suffix == ".npz":
+        with np.load(path) as file:
+            words, table = file["words"].astype(str).tolist(), file["vectors"]
+    else:
+        words = [line for _, line in TextFile(path.with_suffix(".txt")).filled()]
+        table = np.load(path) if path.suffix == ".npy" else h5py.File(path)["embedding"][:]
+    if table.ndim != 2 or len(table) != len(words):
+        raise InputError(f"{path}: a table of shape {table.shape} for {len(words)} words")
+    return zip(map(str, words), table, strict=True)
+
+
+def _from_binary(file: IO[bytes], path: Path, wanted: set[str]) -> Entries:
+    """word2vec's: a line with the two sizes, then for each word its text, a space and its float32 numbers."""
+    if not (header := re.fullmatch(rb"(\d+) ([1-9]\d{0,4})\s+", file.readline(40))):
+        raise InputError(f"{path}: not word2vec's binary format. For fastText, give the .vec file")
+    count, size = int(header[1]), 4 * int(header[2])
+    for index in range(count):
+        word = bytearray()
+        while (byte := file.read(1)) not in b" ":
+            word += byte
+        if len(data := file.read(size)) < size:
+            raise InputError(f"{path}: truncated after {index} of its {count} words")
+        if normalise(text := word.lstrip(b"\n").decode(errors="replace")) in wanted:
+            yield text, np.frombuffer(data, "<f4").copy()
+    if file.read(4).strip():
+        raise InputError(f"{path}: goes on after its {count} binary vectors; if it is text, name it .txt")
+
+
+def _from_text(file: IO[bytes], path: Path, wanted: set[str]) -> Entries:
+    """A word and its numbers a line, in UTF-8. Only ASCII spaces part them: a no-break space is part of a word."""
+    dim = 0
+    for number, line in enumerate(file, start=1):
+        word = b"".join(line.split(maxsplit=1)[:1]).decode("utf-8-sig", "replace")
+        if not word or (dim and normalise(word) not in wanted):
+            continue
+        numbers = line.split()[1:]
+        if not dim and word.isdecimal() and len(numbers) == 1:  # word2vec's header
+            dim = int(numbers[0])
+        elif not dim or len(numbers) <= dim or _NUMBER.fullmatch(numbers[0]):  # else an entry of several words
+            dim = dim or len(numbers)
+            if len(numbers) != dim or not dim or not all(map(_NUMBER.fullmatch, numbers)):
+                raise InputError(f"{path}, line {number}: expected a word and {dim or 'some'} numbers, in UTF-8")
+            yield word, np.array(numbers, np.float32)

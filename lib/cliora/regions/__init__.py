@@ -1,5 +1,6 @@
 """Region proposals and their features: extracted from pixels or imported, then stored."""
 
+# ruff: noqa: F401
 from cliora.regions.blobs import BlobExtractor
 from cliora.regions.extract import Extractor, extract_regions
 from cliora.regions.faster_rcnn import FasterRcnnExtractor
@@ -8,16 +9,3 @@ from cliora.regions.owlvit import OwlVitExtractor
 from cliora.regions.patches import PatchExtractor
 from cliora.regions.store import Regions, RegionStore
 from cliora.regions.tree import ImageTree
-
-__all__ = [
-    "BlobExtractor",
-    "Extractor",
-    "FasterRcnnExtractor",
-    "ImageTree",
-    "OwlVitExtractor",
-    "PatchExtractor",
-    "RegionStore",
-    "Regions",
-    "extract_regions",
-    "import_features",
-]

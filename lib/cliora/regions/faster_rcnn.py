@@ -18,7 +18,6 @@ from cliora.errors import InputError
 from cliora.regions.store import Regions
 from cliora.storage import file_fingerprint
 
-_CLASSIFIER = "roi_heads.box_predictor.cls_score.weight"
 _STRIDE, _BINS = 32, 7  # of the last residual stage, and of RoI-Align
 
 
@@ -39,28 +38,22 @@ class FasterRcnnExtractor:
         try:
             from torchvision.models import detection
         except (ImportError, RuntimeError) as error:
-            raise InputError(
-                f"Faster R-CNN needs a torchvision that matches torch: the extra 'frcnn' ({error})"
-            ) from error
+            raise InputError("Faster R-CNN needs a torchvision that matches torch: pip install '.[frcnn]'") from error
         try:
             if self._weights:
                 state = torch.load(self._weights, map_location="cpu", weights_only=True)
             else:
                 state = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.get_state_dict(progress=False)
-            model = detection.fasterrcnn_resnet50_fpn(
-                weights_backbone=None,
-                num_classes=len(state[_CLASSIFIER]),
-                box_score_thresh=0.0,
-                box_detections_per_img=300,
-            )
+            every_box = {"box_score_thresh": 0.0, "box_detections_per_img": 300}
+            classes = len(state["roi_heads.box_predictor.cls_score.weight"])
+            model = detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=classes, **every_box)
             for layer in model.modules():
                 if isinstance(layer, torch.nn.BatchNorm2d) and not self._weights:
                     layer.eps = 1e-12  # the COCO weights were trained with none
             model.load_state_dict(state)
         except Exception as error:  # the loader, the network and a mismatch each raise their own kinds
             source = self._weights or "torchvision's model hub (give detector_weights to work offline)"
-            cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-            raise InputError(f"cannot load fasterrcnn_resnet50_fpn weights from {source}: {cause}") from error
+            raise InputError(f"cannot load fasterrcnn_resnet50_fpn weights from {source}: {error!r:.200}") from error
         return model.to(self._device).eval()
 
     @torch.no_grad()

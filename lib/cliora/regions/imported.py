@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from cliora.corpus.decoding import read_text
-from cliora.corpus.folders import is_feature_table
+from cliora.corpus.files import is_feature_table
 from cliora.corpus.json_captions import parse_json
 from cliora.corpus.papers import open_array
 from cliora.corpus.pictures import Picture, image_key
@@ -19,8 +19,8 @@ from cliora.pickles import read_pickled_dict
 from cliora.regions.store import Regions, RegionStore, write_store
 from cliora.storage import file_fingerprint, fingerprint
 
-_HDF5, _INDEX, _DETECTIONS = "_features_compress.hdf5", "_imgid2idx.pkl", "_detection_dict.json"
 _MAF, _BAN = ("features", "bboxes", "pos_bboxes"), ("image_features", "image_bb", "pos_boxes")
+_MAF_SUFFIX = "_features_compress.hdf5"
 Pictures = Mapping[str, Picture]
 Entries = Iterator[tuple[str, Regions]]
 
@@ -67,12 +67,9 @@ class Features:
 def find_features(folder: Path, pictures: Pictures) -> Features | None:
     """The features in `folder` or in a folder within it, if there are any."""
     for own in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
-        if banks := sorted(own.glob(f"*{_HDF5}")):
-            beside = [file for end in (_INDEX, _DETECTIONS) for file in sorted(own.glob(f"*{end}"))]
-            above = [file for file in map(_detections_of, banks) if file and file not in beside]
-            return Features([*banks, *beside, *above], _read_hdf5)
-        if banks := [path for path in sorted(own.glob("*.hdf5")) if _index_of(path).is_file()]:
-            return Features([*banks, *map(_index_of, banks)], _read_hdf5)
+        indexed = [path for path in sorted(own.glob("*.hdf5")) if _index_of(path).is_file()]
+        if banks := sorted(own.glob(f"*{_MAF_SUFFIX}")) or indexed:
+            return Features([*banks, *map(_index_of, banks), *filter(None, map(_detections_of, banks))], _read_hdf5)
         if tables := [path for path in sorted(own.glob("*.tsv*")) if path.is_file() and is_feature_table(path)]:
             return Features(tables, _read_tsv)
         if own.name == "det_feats" and (arrays := sorted(own.glob("*.npy"))):
@@ -102,12 +99,12 @@ def _by_key(pictures: Pictures) -> dict[str, str]:
 
 
 def _index_of(path: Path) -> Path:
-    return path.with_name(path.name.removesuffix(_HDF5).removesuffix(".hdf5") + _INDEX)
+    return path.with_name(path.name.removesuffix(_MAF_SUFFIX).removesuffix(".hdf5") + "_imgid2idx.pkl")
 
 
 def _detections_of(path: Path) -> Path | None:
     """The regions' labels: beside their features or, as in MAF's release, a folder above."""
-    name = _index_of(path).name.replace(_INDEX, _DETECTIONS)
+    name = path.name.replace(_MAF_SUFFIX, "_detection_dict.json").replace(".hdf5", "_detection_dict.json")
     return next((file for file in (path.with_name(name), path.parent / ".." / name) if file.is_file()), None)
 
 
@@ -115,10 +112,10 @@ def _read_hdf5(files: list[Path], pictures: Pictures) -> Entries:
     """All regions in one table, with each image's range of rows; or BAN's fixed number for each image."""
     wanted = _by_key(pictures)
     for path in (path for path in files if path.suffix == ".hdf5"):
-        index, detections = _index_of(path), _detections_of(path)
-        rows = {str(key): row for key, row in read_pickled_dict(index).items() if image_key(str(key)) in wanted}
+        index, detections = read_pickled_dict(_index_of(path)), _detections_of(path)
+        rows = {str(key): row for key, row in index.items() if image_key(str(key)) in wanted}
         labels = _read_labels(detections) if detections else {}
-        names = _MAF if path.name.endswith(_HDF5) else _BAN
+        names = _MAF if path.name.endswith(_MAF_SUFFIX) else _BAN
         try:
             with h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 27) as file:
                 features, boxes = file[names[0]], file[names[1]][:]
@@ -154,10 +151,8 @@ def _read_tsv(files: list[Path], pictures: Pictures) -> Entries:
                     boxes, features = (np.frombuffer(data, "<f4") for data in decoded)
                     regions = Regions(boxes.reshape(int(count), 4), features.reshape(int(count), -1))
                 except ValueError as error:
-                    raise InputError(
-                        f"{path}, line {number}: truncated, or not image_id, image_w, image_h, num_boxes, boxes "
-                        f"and features ({error})"
-                    ) from error
+                    expected = "image_id, image_w, image_h, num_boxes, boxes and features"
+                    raise InputError(f"{path}, line {number}: truncated, or not {expected} ({error})") from error
                 yield wanted[key], regions
 
 

@@ -15,11 +15,10 @@ from PIL import Image
 from torch import Tensor
 
 from cliora.boxes import suppress
-from cliora.hub import DETECTOR, WEIGHTS_OPTION, pretrained, weights_fingerprint
+from cliora.hub import DETECTOR, named_source, pretrained
 from cliora.regions.store import Regions
 from cliora.storage import fingerprint
 
-_DETECTOR_WEIGHTS = "c2a4f6c06f24723c"  # `weights_fingerprint` of the pinned revision
 _SIDE = 384  # a quarter of the patches of the model's own 768; at 256, small things are missed
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
 
@@ -40,29 +39,24 @@ class OwlVitExtractor:
 
     def __init__(self, device: str = "cpu", weights: str | Path | None = None) -> None:
         self._device, self._names = device, object_names()
-        self._source = str(Path(weights).expanduser()) if weights else DETECTOR
-        found = weights_fingerprint(Path(self._source), DETECTOR) if weights else _DETECTOR_WEIGHTS
-        model = DETECTOR if found == _DETECTOR_WEIGHTS else f"owlvit/{found}"
+        self._source, model = named_source(DETECTOR, weights, "owlvit")
         self.name = f"{model}@{_SIDE}/{fingerprint(self._names)[:8]}"
 
     @cached_property
     def _model(self) -> Any:
-        return self._load("OwlViTForObjectDetection").to(self._device).eval()
-
-    def _load(self, kind: str) -> Any:
-        return pretrained(kind, self._source, option=WEIGHTS_OPTION)
+        return pretrained("OwlViTForObjectDetection", self._source).to(self._device).eval()
 
     @cached_property
     def _queries(self) -> Tensor:
         """[names, 512]."""
         prompts = [f"a photo of a {name}" for name in self._names]
-        text = self._load("AutoTokenizer")(prompts, padding=True, return_tensors="pt").to(self._device)
+        text = pretrained("AutoTokenizer", self._source)(prompts, padding=True, return_tensors="pt").to(self._device)
         encoder = self._model.owlvit
         return encoder.text_projection(encoder.text_model(text["input_ids"], text["attention_mask"])[1])
 
     def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
         found = []
-        for (boxes, features, labels), scores in self.propose(images):
+        for (boxes, features, labels, _), scores in self.propose(images):
             kept = suppress(boxes, scores, count)
             found.append(Regions(boxes[kept], features[kept], tuple(labels[index] for index in kept)))
         return found

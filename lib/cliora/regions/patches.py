@@ -13,11 +13,10 @@ import torch
 from PIL import Image
 
 from cliora.errors import InputError
-from cliora.hub import PATCH_ENCODER, WEIGHTS_OPTION, pretrained, weights_fingerprint
+from cliora.hub import PATCH_ENCODER, named_source, pretrained
 from cliora.regions.store import Regions
 from cliora.regions.tree import ImageTree, merge_patches
 
-_ENCODER_WEIGHTS = "6a971851a954fbe4"  # `weights_fingerprint` of the pinned revision
 _SIDE = 224  # 16×16 patches; 280 takes half as long again, and covers few more phrases
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
@@ -30,13 +29,12 @@ class PatchExtractor:
     """
 
     def __init__(self, device: str = "cpu", weights: str | Path | None = None) -> None:
-        self._device, self._source = device, str(Path(weights).expanduser()) if weights else PATCH_ENCODER
-        found = weights_fingerprint(Path(self._source), PATCH_ENCODER) if weights else _ENCODER_WEIGHTS
-        self.name = f"{PATCH_ENCODER if found == _ENCODER_WEIGHTS else f'dinov2/{found}'}@{_SIDE}/patches-1"
+        self._source, model = named_source(PATCH_ENCODER, weights, "dinov2")
+        self._device, self.name = device, f"{model}@{_SIDE}/patches-1"
 
     @cached_property
     def _model(self) -> Any:
-        model = pretrained("AutoModel", self._source, option=WEIGHTS_OPTION)
+        model = pretrained("AutoModel", self._source)
         if (kind := model.config.model_type) != "dinov2":
             raise InputError(f"{self._source}: holds a model of type {kind}, but patches need a DINOv2")
         return model.to(self._device, torch.float32).eval()
@@ -66,5 +64,4 @@ def patch_regions(patches: np.ndarray, count: int) -> Regions:
     nodes = tree.merges[np.argsort(-scores, kind="stable")].ravel()[:count]
     features = masks[nodes] @ patches.reshape(masks.shape[1], -1).astype(np.float64)
     features /= np.sqrt((features**2).mean(1, keepdims=True))
-    regions = Regions(tree.boxes()[nodes], features.astype(np.float16))
-    return regions.with_tree(ImageTree(tree.merges, nodes))
+    return Regions(tree.boxes()[nodes], features.astype(np.float16), tree=ImageTree(tree.merges, nodes))

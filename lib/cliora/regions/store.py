@@ -9,10 +9,10 @@ Version 2 adds, if the extractor gives a tree over each image's P patches, the f
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -30,63 +30,35 @@ class Regions(NamedTuple):
     boxes: np.ndarray  # [m, 4]
     features: np.ndarray  # [m, F]
     labels: tuple[str, ...] = ()  # the detector's name for each, if it gives names
-
-    @property
-    def tree(self) -> ImageTree | None:
-        """The tree over the image, if the extractor builds one. It is no field, so regions unpack into three."""
-        return getattr(self, "_tree", None)
+    tree: ImageTree | None = None  # over the whole image, if the extractor builds one
 
     def with_tree(self, tree: ImageTree | None) -> "Regions":
-        if tree is None:
-            return Regions(*self)
-        regions = _WithTree(*self)
-        regions._tree = tree
-        return regions
-
-
-class _WithTree(Regions):
-    _tree: ImageTree
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[h5py.File]:
-    file = h5py.File(path, "w", locking=False)
-    try:
-        yield file
-    except BaseException:
-        with suppress(OSError, RuntimeError):  # on a full disk closing fails too, and would hide the cause
-            file.close()
-        raise
-    try:
-        file.close()
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
+        return self._replace(tree=tree)
 
 
 def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, count: int, extractor: str) -> None:
     """Stream `size` images into a new store, each with its first `count` regions."""
     images: list[str] = []
     names: dict[str, int] = {}
-    with atomic(path) as temporary, _writing(temporary) as file:
+    # Through a Python file, whose errors say when the disk is full.
+    with atomic(path) as temporary, temporary.open("w+b", buffering=0) as raw, h5py.File(raw, "w") as file:
         file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
-        counts = np.zeros(size, np.int32)
-        boxes = np.zeros((size, count, 4), np.float32)
+        counts, boxes = np.zeros(size, np.int32), np.zeros((size, count, 4), np.float32)
         labels = np.full((size, count), -1, np.int32)
-        features = None
         for row, (image, found) in zip(range(size), entries, strict=True):
             images.append(image)
-            if features is None:
-                shape = (size, count, found.features.shape[1])
-                features = file.create_dataset("features", shape, found.features.dtype, fillvalue=0)
-                if found.tree:
-                    file.create_dataset("merges", (size, *found.tree.merges.shape), np.int32)
+            if row == 0:
+                dim, tree_shape = found.features.shape[1], found.tree and found.tree.merges.shape
+                features = file.create_dataset("features", (size, count, dim), found.features.dtype, fillvalue=0)
+                if tree_shape:
+                    file.create_dataset("merges", (size, *tree_shape), np.int32)
                     file.create_dataset("nodes", (size, count), np.int32, fillvalue=-1)
-            if (found.tree and found.tree.merges.shape) != (file["merges"].shape[1:] if "merges" in file else None):
+            if (found.tree and found.tree.merges.shape) != tree_shape:
                 raise InputError(f"{extractor}: images {images[0]} and {image} need trees of one size, or none")
-            if not len(found.boxes) or found.features.shape != (len(found.boxes), features.shape[2]):
+            if not len(found.boxes) or found.features.shape != (len(found.boxes), dim):
                 raise InputError(
                     f"{extractor}: image {image} has {len(found.boxes)} boxes and features of shape "
-                    f"{found.features.shape}; expected at least one box, each with {features.shape[2]} features"
+                    f"{found.features.shape}; expected at least one box, each with {dim} features"
                 )
             if not (np.isfinite(found.features).all() and np.isfinite(found.boxes).all()):
                 raise InputError(f"{extractor}: image {image} has a box or a feature that is not finite")
@@ -97,8 +69,7 @@ def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, c
             for slot, label in enumerate(found.labels[:m]):
                 labels[row, slot] = names.setdefault(label, len(names))
         file.update(counts=counts, boxes=boxes, labels=labels)
-        for name, strings in (("images", images), ("names", list(names))):
-            file.create_dataset(name, data=strings, dtype=h5py.string_dtype())
+        file.update(images=np.array(images, h5py.string_dtype()), names=np.array(list(names), h5py.string_dtype()))
 
 
 class RegionStore:
@@ -106,7 +77,6 @@ class RegionStore:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self._opened: tuple[int, dict[str, h5py.Dataset]] | None = None
         try:
             with h5py.File(require(self.path), "r", locking=False) as file:
                 check_format(self.path, dict(file.attrs), _KIND, _VERSION)
@@ -114,7 +84,6 @@ class RegionStore:
                 self.feature_dim: int = file["features"].shape[2]
                 self.images: tuple[str, ...] = tuple(file["images"].asstr()[:])
                 self.names: tuple[str, ...] = tuple(file["names"].asstr()[:])
-                self._counts = file["counts"][:]
         except (OSError, KeyError) as error:
             raise InputError(f"{self.path}: truncated, or not a region store ({error})") from error
         self._rows = {image: row for row, image in enumerate(self.images)}
@@ -123,36 +92,25 @@ class RegionStore:
         return len(self.images)
 
     def __getitem__(self, image: str) -> Regions:
-        row, data = self._row(image), self._datasets()
-        kept = slice(self._counts[row])
+        row, data = self._row(image), open_datasets(self, os.getpid())
+        kept = slice(data["counts"][row])
         labels = tuple(self.names[index] for index in data["labels"][row, kept] if index >= 0)
-        regions = Regions(data["boxes"][row, kept], data["features"][row, kept], labels)
-        return regions.with_tree(ImageTree(data["merges"][row], data["nodes"][row, kept]) if "merges" in data else None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": None}
+        tree = ImageTree(data["merges"][row], data["nodes"][row, kept]) if "merges" in data else None
+        return Regions(data["boxes"][row, kept], data["features"][row, kept], labels, tree)
 
     def read(self, images: Sequence[str], field: str) -> np.ndarray:
         """The ``features`` [B, M, F], ``boxes`` [B, M, 4], ``labels`` [B, M] or ``counts`` [B] of `images`."""
-        rows = [self._row(image) for image in images]
-        if field == "counts":
-            return self._counts[rows]
-        dataset = self._datasets()[field]
-        return np.stack([dataset[row] for row in rows])
-
-    def close(self) -> None:
-        """Let go of the file. It is opened again if need be."""
-        if self._opened and self._opened[0] == os.getpid():
-            self._opened[1]["boxes"].file.close()
-        self._opened = None
+        dataset = open_datasets(self, os.getpid())[field]
+        return np.stack([dataset[self._row(image)] for image in images])
 
     def _row(self, image: str) -> int:
         if image not in self._rows:
             raise InputError(f"{self.path}: has no regions for image {image!r}")
         return self._rows[image]
 
-    def _datasets(self) -> dict[str, h5py.Dataset]:
-        if self._opened is None or self._opened[0] != os.getpid():  # a handle does not survive a fork
-            file = h5py.File(self.path, "r", locking=False)
-            self._opened = os.getpid(), dict(file)
-        return self._opened[1]
+
+@lru_cache(maxsize=8)
+def open_datasets(store: RegionStore, _process: int) -> dict[str, h5py.Dataset]:
+    """The stores last read stay open, for each process apart: a handle does not survive a fork."""
+    file = h5py.File(store.path, "r", locking=False)
+    return dict(file) | {"counts": file["counts"][:]}

@@ -26,7 +26,7 @@ VERBS = {
     "heart": ("beats", "beating"),
 }
 _DEFINITE = ("tree", "house", "cross", "star")  # as with "the sun", some nouns prefer "the"
-_ADVERBS = ("quietly", "slowly", "gently")
+_ADVERBS, _VIEWS = ("quietly", "slowly", "gently"), ("picture", "scene")
 
 
 def _distance(a: Thing, b: Thing) -> float:
@@ -112,8 +112,9 @@ class Describer:
             tree = self._modified(subject)
         elif choice < 0.55:
             other = self.unused.pop()
-            pair = _node("NP", self._modified(subject), _node("CC", "and"), self._noun_phrase(other))
-            tree = pair if rng.random() < 0.5 else _node("S", pair, self._in_view())
+            tree = _node("NP", self._modified(subject), _node("CC", "and"), self._noun_phrase(other))
+            if rng.random() >= 0.5:
+                tree = _node("S", tree, _node("VP", _node("VBP", "are"), _place("in", rng.choice(_VIEWS))))
         else:
             tree = _node("S", self._modified(subject), self._predicate(subject))
         return _node(tree.label, *tree.children, _node(".", ".")) if rng.random() < 0.85 else tree
@@ -193,9 +194,6 @@ class Describer:
         if abs(dx) > abs(dy):
             return _place("on", "left" if dx < 0 else "right")
         return _place("at", "top" if dy < 0 else "bottom")
-
-    def _in_view(self) -> Node:
-        return _node("VP", _node("VBP", "are"), _place("in", self.rng.choice(["picture", "scene"])))
 
 
 def _place(preposition: str, noun: str) -> Node:

@@ -1,13 +1,21 @@
-"""The built-in corpus: seeded scenes with exact trees and boxes, written in Flickr30k Entities' layout."""
+"""The built-in corpus: seeded scenes with exact trees and boxes, written in Flickr30k Entities' layout.
 
-from collections.abc import Iterator
+Its minimal pairs are further captions: each is true of two scenes, with another tree in each.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
+from cliora.corpus.papers import marked_caption
+from cliora.corpus.trees import parse_tree
+from cliora.corpus.types import Caption
 from cliora.errors import InputError
-from cliora.synthetic.grammar import Describer, Node
+from cliora.synthetic.grammar import Describer, Node, Reading, article, readings
 from cliora.synthetic.shapes import COLOURS, OUTLINES, SIDE, Thing, render
 
 CAPTIONS_PER_SCENE = 3
@@ -27,20 +35,16 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
         images = [f"{split}{number:05d}" for number in range(count)]
         trees: list[str] = []
         for image in images:
-            things = sample_scene(rng := scene_random(image, seed))
+            things = sample_scene(rng := Random(f"{seed}/{image}"))
             captions = [Describer(things, rng).caption() for _ in range(CAPTIONS_PER_SCENE)]
             render(things, np.random.default_rng(rng.getrandbits(32))).save(folder / "images" / f"{image}.png")
-            sentences = "".join(" ".join(_marked(caption, things)) + "\n" for caption in captions)
+            sentences = "".join(_marked(caption, things) + "\n" for caption in captions)
             (folder / "Sentences" / f"{image}.txt").write_text(sentences)
             (folder / "Annotations" / f"{image}.xml").write_text(_annotation(things))
             trees += map(_bracketed, captions)
         (folder / f"{split}.txt").write_text("".join(f"{image}\n" for image in images))
         if split != "train":
             (folder / "trees" / f"{split}.txt").write_text("".join(f"{tree}\n" for tree in trees))
-
-
-def scene_random(image: str, seed: int) -> Random:
-    return Random(f"{seed}/{image}")
 
 
 def sample_scene(rng: Random) -> list[Thing]:
@@ -60,16 +64,50 @@ def sample_scene(rng: Random) -> list[Thing]:
     return things
 
 
+def minimal_pairs(images: Iterable[str], seed: int = 0) -> list[Caption]:
+    """New captions for the `images` that `write_scenes` drew with `seed`; at most as many pairs as there are images.
+
+    The two captions of a pair are neighbours and have the same words. The first attaches its last phrase high, to
+    the subject, and the second low.
+    """
+    images, rng = list(dict.fromkeys(images)), Random(seed)
+    found: dict[tuple[str, ...], tuple[list[tuple[str, Reading]], ...]] = defaultdict(lambda: ([], []))
+    for image in images:
+        things = sample_scene(Random(f"{seed}/{image}"))
+        for subject in things:
+            for reading in readings(subject, [thing for thing in things if thing != subject]):
+                words = (*(thing.shape for thing in reading.things), *reading.relations)
+                found[words][reading.low].append((image, reading))
+    ambiguous, captions = [sides for sides in found.values() if all(sides)], []
+    for sides in rng.sample(ambiguous, min(len(ambiguous), len(images))):
+        pair = [rng.choice(side) for side in sides]
+        names = list(map(_true_of_both, *(reading.things for _, reading in pair)))
+        for image, reading in pair:
+            phrases = (Node("NP", name, thing) for name, thing in zip(names, reading.things, strict=True))
+            captions.append(_caption(reading.tree(*phrases), list(reading.things), image))
+    return captions
+
+
+def _true_of_both(a: Thing, b: Thing) -> tuple[str, ...]:
+    words = [a.colour, a.shape] if a.colour == b.colour and not (a.dark or b.dark) else [a.shape]
+    return article(a.shape, words[0]), *words
+
+
+def _caption(root: Node, things: list[Thing], image: str) -> Caption:
+    """As `write_scenes` would write it, and a reader read it."""
+    boxes = {str(chain): [thing.box] for chain, thing in enumerate(things, start=1)}
+    return replace(marked_caption(_marked(root, things), image, boxes), tree=parse_tree(_bracketed(root)).tree)
+
+
 def _bracketed(node: Node | str) -> str:
     return node if isinstance(node, str) else f"({node.label} {' '.join(map(_bracketed, node.children))})"
 
 
-def _marked(node: Node | str, things: list[Thing]) -> Iterator[str]:
+def _marked(node: Node | str, things: list[Thing]) -> str:
     if isinstance(node, str):
-        yield node
-        return
-    text = " ".join(word for child in node.children for word in _marked(child, things))
-    yield text if node.thing is None else f"[/EN#{things.index(node.thing) + 1}/other {text}]"
+        return node
+    text = " ".join(_marked(child, things) for child in node.children)
+    return text if node.thing is None else f"[/EN#{things.index(node.thing) + 1}/other {text}]"
 
 
 def _annotation(things: list[Thing]) -> str:
