@@ -9,7 +9,8 @@ Version 2 adds, if the extractor gives a tree over each image's P patches, the f
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -36,12 +37,26 @@ class Regions(NamedTuple):
         return self._replace(tree=tree)
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[h5py.File]:
+    file = h5py.File(path, "w", locking=False)
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):  # on a full disk closing fails too, and would hide the cause
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
 def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, count: int, extractor: str) -> None:
     """Stream `size` images into a new store, each with its first `count` regions."""
     images: list[str] = []
     names: dict[str, int] = {}
-    # Through a Python file, whose errors say when the disk is full.
-    with atomic(path) as temporary, temporary.open("w+b", buffering=0) as raw, h5py.File(raw, "w") as file:
+    with atomic(path) as temporary, _writing(temporary) as file:
         file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
         counts, boxes = np.zeros(size, np.int32), np.zeros((size, count, 4), np.float32)
         labels = np.full((size, count), -1, np.int32)
