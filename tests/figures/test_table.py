@@ -39,3 +39,10 @@ def test_venues_and_widths():
     figures.use_style("cvpr")
     narrow, wide = (Table("", ("a",) * n, (("10.0 ± 1.0",) * n,)).latex() for n in (3, 8))
     assert r"\begin{table}" in narrow and r"\begin{table*}" in wide
+
+
+def test_a_table_that_is_too_wide_for_the_smallest_type_says_so(caplog):
+    Table("", ("Any-box accuracy",) * 10, (("10.0 ± 1.0",) * 10,), label="fits").latex()
+    assert not caplog.text
+    Table("", ("a",) * 20, (("10.0 ± 1.0",) * 20,), label="wide").latex()
+    assert "'wide' is too wide for 7 pt" in caplog.text

@@ -42,11 +42,10 @@ def test_source_is_shown_as_text(monkeypatch):
     def example():
         return "<b>$x$</b>"
 
-    shown = {}
-    monkeypatch.setattr(teaching, "display", lambda data, raw: shown.update(data))
+    shown = []
+    monkeypatch.setattr(teaching, "display", shown.append)
     figures.show_source(example)
-    assert shown["text/plain"].endswith('\ndef example():\n    return "<b>$x$</b>"\n')
-    assert "&lt;b&gt;" in shown["text/html"] and "<b>" not in shown["text/html"]
+    assert shown[0].data == f'``````python\n# {__name__}\ndef example():\n    return "<b>$x$</b>"\n``````'
 
 
 def test_the_recording_is_what_the_detector_gives(real_data):

@@ -8,8 +8,7 @@ from cliora.figures.comparing import gather, plot_results, results_table
 from cliora.figures.curves import plot_curves, plot_sweeps
 from cliora.figures.image_tree import linked_trees, portrait_patches
 from cliora.figures.latex import Typeset
-from cliora.figures.layouts import draw_layouts
-from cliora.figures.model_views import draw_matches, draw_model, draw_scores
+from cliora.figures.model_views import draw_layouts, draw_matches, draw_model, draw_scores
 from cliora.figures.paper import Paper
 from cliora.figures.pictures import draw_boxes, gallery
 from cliora.figures.plots import (

@@ -1,38 +1,34 @@
 """The case study of Figures 5 and 10: trees and boxes of several systems, beside the reference."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.textpath import TextPath
 from PIL import Image
 
 from cliora.boxes import merge
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.errors import InputError
 from cliora.figures.marks import crossing, marks_of
-from cliora.figures.pictures import DASHED, frame_of
-from cliora.figures.style import INK, NORMAL, PLACED, SMALLEST, page
-from cliora.figures.tree_layout import LEVEL, Leaves, levels
-from cliora.figures.trees import CROSS, WRONG_BOX, draw_parse
+from cliora.figures.pictures import DASHED, scaled
+from cliora.figures.style import INK, NORMAL, PLACED, SMALLEST, axes_at, page
+from cliora.figures.trees import CROSS, LEVEL, Leaves, draw_parse, levels
 from cliora.progress import log
 from cliora.structure import Parse, Span, top_down
 
 # In points.
-_MARGIN, _GUTTER, _TITLE, _KEY_LINE = 2, 9, 13, 11
+_MARGIN, _GUTTER, _LINE = 2, 9, 12
 _PICTURE_BESIDE, _PICTURE_ABOVE = (132, 112), (200, 120)  # the most that a picture takes, across and down
 _LEAST_PER_WORD = 8
 _TALLEST = 8.3  # inches: a page, less a caption
 
 
-@dataclass(frozen=True)
-class _Panel:
+class _Panel(NamedTuple):
     """One system's parse of one caption."""
 
     title: str
@@ -40,11 +36,31 @@ class _Panel:
     parse: Parse
     picture: Picture | Image.Image | None
     labels: dict[Span, str] | None = None
+    heading: str = ""  # of its case, if it is the first
 
-    @property
-    def levels(self) -> float:
-        n = len(self.caption.tokens)
-        return levels(n, self.parse.spans)[0, n] + 0.5
+
+class _Row(NamedTuple):
+    """The sizes, in points, that the panels of one row share."""
+
+    title: float
+    picture: Sequence[float]  # across and down
+    indent: float  # of the tree, where the picture is beside it
+    drop: float  # of the tree, where the picture is over it
+    tree: float  # its height, with its words
+    limits: tuple[float, float]  # of its axes, in levels
+
+    @classmethod
+    def of(cls, panels: Sequence[_Panel], width: float, beside: bool) -> Self:
+        tokens, picture = panels[0].caption.tokens, panels[0].picture
+        room = _PICTURE_BESIDE if beside else (min(width, _PICTURE_ABOVE[0]), _PICTURE_ABOVE[1])
+        across, down = (0, 0) if picture is None else scaled(picture, *room)
+        indent, drop = (across + _GUTTER, 0) if beside and across else (0, down + 4)
+        title = _LINE * (bool(panels[0].heading) + any(panel.title for panel in panels))
+        highest = max(max(levels(len(tokens), panel.parse.spans).values()) for panel in panels) + 0.5
+        words = Leaves.of(tokens, width - indent).depth
+        level = LEVEL if any(panel.labels for panel in panels) else 7  # labels need more room
+        branches = max(np.clip(11 * level, 5.5 * highest, level * highest), down - drop - title - words)
+        return cls(title, (across, down), indent, drop, branches + words, (-highest * words / branches, highest))
 
 
 def case_study(
@@ -65,7 +81,7 @@ def case_study(
     """
     if not cases or len(titles) not in (0, len(cases)):
         raise InputError(f"a case study needs a case, and no titles or one each; got {len(cases)} and {len(titles)}")
-    groups = []
+    groups: list[list[_Panel]] = []
     for index, (caption, parses) in enumerate(cases):
         picture = corpus.pictures.get(caption.image or "")
         named = {"": parses} if isinstance(parses, Parse) else parses
@@ -73,7 +89,8 @@ def case_study(
         if reference and (caption.tree is not None or caption.phrases):
             panels.append(_reference(caption, picture))
         letter = f"({ascii_lowercase[index % 26]})" if len(cases) > 1 else ""
-        groups.append((f"{letter} {titles[index] if titles else ''}".strip(), panels))
+        heading = f"{letter} {titles[index] if titles else ''}".strip()
+        groups.append([panels[0]._replace(heading=heading), *panels[1:]])
     return _draw(plt.figure(layout=PLACED), groups, width, None)
 
 
@@ -97,7 +114,7 @@ def parse_figure(
     width: float | None = None,
 ) -> Figure:
     """One case, outside any corpus and unknown to pyplot. `phrases` are the spans whose boxes to show."""
-    return _draw(Figure(layout=PLACED), [("", [_Panel("", caption, parse, picture)])], width, phrases)
+    return _draw(Figure(layout=PLACED), [[_Panel("", caption, parse, picture)]], width, phrases)
 
 
 def _reference(caption: Caption, picture: Picture | None) -> _Panel:
@@ -107,76 +124,48 @@ def _reference(caption: Caption, picture: Picture | None) -> _Panel:
     return _Panel("Reference", caption, Parse(spans, phrase_boxes=boxes or None), picture, labels)
 
 
-def _draw(
-    figure: Figure, groups: Sequence[tuple[str, list[_Panel]]], inches: float | None, phrases: Sequence[Span] | None
-) -> Figure:
-    """Places everything in points from the top left corner, since the words and the levels set the sizes."""
-    asked = 72 * (inches or page().text)
-    longest = max((panels[0].caption.tokens for _, panels in groups), key=len)
-    width = max(asked - 2 * _MARGIN, Leaves.of(longest, asked - 2 * _MARGIN).width)
+def _draw(figure: Figure, cases: list[list[_Panel]], inches: float | None, phrases: Sequence[Span] | None) -> Figure:
+    """A row for each case or for each panel. A panel has a title, a tree, and a picture beside the tree or over it."""
+    panels, asked = [panel for case in cases for panel in case], 72 * (inches or page().text)
+    longest = max((panel.caption.tokens for panel in panels), key=len)
+    width = Leaves.of(longest, asked - 2 * _MARGIN).width
     if width > asked:
         log.warning("%d words need %.1f in, so the figure is wider than %.1f in", len(longest), width / 72, asked / 72)
-    key = _key([panel for _, panels in groups for panel in panels], phrases)
-    key_columns = len(key) if width > 380 else 2 if width > 230 else 1
     # Systems stand side by side if every caption's words then stay upright, and otherwise one under another.
-    abreast = not any(
-        Leaves.of(own[0].caption.tokens, (width + _GUTTER) / len(own) - _GUTTER).slant for _, own in groups
-    )
-    plans, texts, top = [], [], 0.0
-    for heading, panels in groups:
-        tokens, picture = panels[0].caption.tokens, panels[0].picture
-        columns = len(panels) if abreast else 1
-        across = (width + _GUTTER) / columns - _GUTTER
-        beside = columns == 1 and width - _PICTURE_BESIDE[0] - _GUTTER > max(_LEAST_PER_WORD * len(tokens), 170)
-        room = _PICTURE_BESIDE if beside else (min(across, _PICTURE_ABOVE[0]), _PICTURE_ABOVE[1])
-        frame = (frame_of(picture) or (4, 3)) if picture is not None else None
-        shown = [side * min(room[0] / frame[0], room[1] / frame[1]) for side in frame] if frame else [0.0, 0.0]
-        indent = shown[0] + _GUTTER if beside and frame else 0
-        leaves = Leaves.of(tokens, min(across - indent, 1.6 * Leaves.of(tokens).width))
-        if heading and columns > 1:
-            texts.append((0.0, top, heading, "left", "bold"))
-            top += _TITLE
-        for row in [panels] if columns > 1 else [[panel] for panel in panels]:
-            highest, start = max(panel.levels for panel in row), top
-            level = min(max(LEVEL * 11 / highest, 5.5), LEVEL)
-            lead = heading if columns == 1 and row[0] is panels[0] else ""
-            titled = _TITLE if lead or row[0].title else 0
-            if beside:  # the tree takes the picture's height, under its title
-                lowest = level if row[0].labels or not frame else min(level, 6.5)
-                level = min(max(lowest, (shown[1] - titled - leaves.depth) / highest), 1.7 * LEVEL)
-                top += max(shown[1], titled + level * highest + leaves.depth)
-            else:
-                top += titled + (shown[1] + 4 if frame else 0) + level * highest + leaves.depth
-            for column, panel in enumerate(row):
-                x, title = column * (across + _GUTTER), ": ".join(filter(None, (lead, panel.title)))
-                title = title.replace("): ", ") ", 1) if len(lead) == 3 else title
-                where = (x + indent, start, title, "left") if columns == 1 else (x + across / 2, start, title, "center")
-                texts.append((*where, "bold" if columns == 1 else "normal"))
-                photo = (x, start, *shown) if beside else (x + (across - shown[0]) / 2, start + titled, *shown)
-                left, height = x + indent + (across - indent - leaves.width) / 2, level * highest + leaves.depth
-                tree = left, top - height, leaves.width, height
-                plans.append((panel, photo if frame else None, tree, (-leaves.depth / level, highest)))
-            top += _GUTTER
-    total = top - _GUTTER + (_KEY_LINE * -(-len(key) // key_columns) + 6 if key else 0)
+    cell = (width + _GUTTER) / max(map(len, cases)) - _GUTTER
+    if any(Leaves.of(panel.caption.tokens, cell).slant for panel in panels):
+        cases, cell = [[panel] for panel in panels], width
+    beside = cell == width and width - _PICTURE_BESIDE[0] - _GUTTER > max(_LEAST_PER_WORD * len(longest), 170)
+    rows, key = [_Row.of(case, cell, beside) for case in cases], _key(panels, phrases)
+    tops = np.cumsum([0, *(row.title + row.drop + row.tree + _GUTTER for row in rows)])
+    key_columns = 4 if width > 380 else 2 if width > 230 else 1
+    total = tops[-1] + _LINE * -(-len(key) // key_columns) - _GUTTER / 2
     figure.set_size_inches(width / 72, total / 72)
     if total > 72 * _TALLEST:
         log.warning("the case study is %.1f in tall, more than a page holds; draw fewer cases at a time", total / 72)
 
-    def axes_at(x: float, y: float, across: float, down: float) -> Any:
-        return figure.add_axes((x / width, 1 - (y + down) / total, across / width, down / total))
+    def write(x: float, y: float, text: str, **style: Any) -> None:
+        if text:
+            figure.text(x / width, 1 - y / total, text, size=NORMAL, parse_math=False, **style)
 
-    for x, y, text, side, weight in texts:
-        figure.text(x / width, 1 - (y + NORMAL) / total, text, ha=side, weight=weight, size=NORMAL, parse_math=False)
-    for own, photo_place, tree_place, heights in plans:
-        left_axes, right = axes_at(*photo_place) if photo_place else None, axes_at(*tree_place)
-        options = {"phrases": phrases, "labels": own.labels, "width": (tree_place[2] + 1e-6) / 72}
-        draw_parse(left_axes, right, own.caption, own.parse, own.picture, **options)  # type: ignore[arg-type]
-        right.set_ylim(heights)
+    for case, row, y in zip(cases, rows, tops, strict=False):
+        for column, panel in enumerate(case):
+            x, tokens = column * (cell + _GUTTER), panel.caption.tokens
+            own = min(cell - row.indent, 1.6 * Leaves.of(tokens).width)  # a few words do not spread over the page
+            place = (x, y, *row.picture) if beside else (x, y + row.title, cell, row.picture[1])
+            left = None if panel.picture is None else axes_at(figure, *place)
+            right = axes_at(figure, x + (cell + row.indent - own) / 2, y + row.title + row.drop, own, row.tree)
+            options: dict[str, Any] = {"phrases": phrases, "labels": panel.labels, "width": own / 72}
+            draw_parse(left, right, panel.caption, panel.parse, panel.picture, **options)
+            right.set_ylim(row.limits)
+            at, side = (x + row.indent, "left") if beside else (x + cell / 2, "center")
+            write(x + row.indent, y + NORMAL, panel.heading, weight="bold")
+            write(at, y + row.title - 3, panel.title, ha=side)
     if key:
         spacing = {"borderpad": 0, "borderaxespad": 0, "handlelength": 1.4, "handletextpad": 0.4, "columnspacing": 1}
         figure.legend(handles=key, loc="lower center", ncols=key_columns, fontsize=SMALLEST, frameon=False, **spacing)
-    boxed = any(own.picture is not None and (own.parse.boxes or own.parse.phrase_boxes) for own, *_ in plans)
-    figure.set_label("Induced trees." + " Each shaded phrase has its labelled box in the picture." * boxed)
+    boxed = any(panel.picture is not None and (panel.parse.boxes or panel.parse.phrase_boxes) for panel in panels)
+    figure.set_label("Induced trees." + (" Each shaded phrase has its labelled box in the picture." if boxed else ""))
     return figure
 
 
@@ -189,7 +178,6 @@ def _key(panels: Sequence[_Panel], phrases: Sequence[Span] | None) -> list[Any]:
     if not all(mark.is_node for mark, _ in marks):
         key.append(Patch(facecolor="#dddddd", edgecolor="black", linestyle=DASHED, lw=0.6, label="phrase is no node"))
     if any(mark.missed and panel.picture is not None for mark, panel in marks):
-        cross = TextPath((-3, -3), WRONG_BOX, size=8, prop=FontProperties(family=["DejaVu Sans"]))
-        key.append(Line2D([], [], linestyle="", marker=cross, markersize=6, color=INK, mew=0, label="wrong box"))
+        key.append(Line2D([], [], linestyle="", marker="x", markersize=4, color=INK, mew=1, label="wrong box"))
         key.append(Line2D([], [], color=INK, linestyle=DASHED, linewidth=1.1, label="its reference box"))
     return key

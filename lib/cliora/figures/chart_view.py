@@ -6,7 +6,6 @@ from typing import Any
 import ipywidgets
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
@@ -36,7 +35,7 @@ def draw_chart(axes: Axes, tokens: Sequence[str], values: Tensor) -> None:
     """One number for each cell, [C]: words at the bottom, the whole caption at the top."""
     numbers = dict(zip(cell_spans(len(tokens)), values.tolist(), strict=True))
     low, high = min(numbers.values()), max(numbers.values())
-    fills = {span: to_rgba(_FIRST, 0.65 * (x - low) / (high - low or 1)) for span, x in numbers.items()}
+    fills = {span: (_FIRST, 0.65 * (x - low) / (high - low or 1)) for span, x in numbers.items()}
     _pyramid(axes, tokens, fills, {span: f"{x:.1f}" for span, x in numbers.items()})
 
 
@@ -49,19 +48,18 @@ def draw_step(tokens: Sequence[str], cells: Cells, step: int) -> Figure:
     """The first caption's chart while it computes its `step`-th cell: C inside steps, then C outside steps."""
     n, steps = len(tokens), _steps(len(tokens))
     direction, (i, j) = steps[step]
-    done = steps[: step + 1]
     fills: dict[str, dict[Span, Any]] = {"inside": {}, "outside": {}}
-    for name, span in done:
+    for name, span in steps[: step + 1]:
         fills[name][span] = "#ececec"
     if direction == "inside":
         weights = cells.split_scores[j - i - 2][0, i].softmax(-1).tolist() if j - i > 1 else []
         for k, weight in enumerate(weights, start=i + 1):
-            fills["inside"][i, k] = to_rgba(_FIRST, 0.15 + 0.6 * weight)
-            fills["inside"][k, j] = to_rgba(_SECOND, 0.15 + 0.6 * weight)
+            fills["inside"][i, k] = (_FIRST, 0.15 + 0.6 * weight)
+            fills["inside"][k, j] = (_SECOND, 0.15 + 0.6 * weight)
         reads = "left (blue) and right (green) children, darker for likelier splits" if weights else "its word"
     else:
         for sibling, parent in [((k, i), (k, j)) for k in range(i)] + [((j, k), (i, k)) for k in range(j + 1, n + 1)]:
-            fills["inside"][sibling], fills["outside"][parent] = to_rgba(_FIRST, 0.5), to_rgba(_SECOND, 0.5)
+            fills["inside"][sibling], fills["outside"][parent] = (_FIRST, 0.5), (_SECOND, 0.5)
         reads = "siblings (blue) and parents (green)" if j - i < n else "the learned root vector"
     fills[direction][i, j] = _CURRENT
 
@@ -72,9 +70,8 @@ def draw_step(tokens: Sequence[str], cells: Cells, step: int) -> Figure:
         values = dict(zip(cell_spans(n), scores[0].tolist(), strict=True))
         _pyramid(axes, tokens, fills[name], {span: f"{values[span]:.1f}" for span in fills[name]})
         axes.set_title(f"{name.capitalize()} scores")
-    figure.suptitle(
-        f"{direction.capitalize()} pass: “{' '.join(tokens[i:j])}”\nreads {reads}", size=9, parse_math=False
-    )
+    title = f"{direction.capitalize()} pass: “{' '.join(tokens[i:j])}”\nreads {reads}"
+    figure.suptitle(title, size=9, parse_math=False)
     return figure
 
 

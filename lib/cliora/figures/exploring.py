@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.transforms import Transform, offset_copy
 from PIL import Image
 
-from cliora.boxes import merge
 from cliora.corpus import Caption, Picture
-from cliora.evaluation.metrics import hits, reference_spans
+from cliora.evaluation.metrics import reference_spans
+from cliora.figures.marks import marks_of
 from cliora.figures.pictures import DASHED, draw_boxes
 from cliora.figures.style import SMALLEST, WRONG, fonts
-from cliora.figures.tree_layout import Leaves
+from cliora.figures.trees import Leaves, under_tree
 from cliora.structure import Box, Parse, Span
 
 _GRID = 128
@@ -31,10 +30,7 @@ class Mistake(NamedTuple):
 def find_mistakes(caption: Caption, parse: Parse) -> list[Mistake]:
     """What F1's recall and grounding accuracy count against `parse`, shortest first."""
     found = [Mistake(span) for span in reference_spans(caption) - set(parse.spans)]
-    for phrase in caption.phrases if parse.boxes else ():
-        if not hits(box := parse.ground(phrase.span), phrase):
-            x1, y1, x2, y2 = map(float, merge(phrase.boxes))
-            found.append(Mistake(phrase.span, box, (x1, y1, x2, y2)))
+    found += [Mistake(mark.span, mark.box, mark.missed) for mark in marks_of(caption, parse) if mark.missed]
     return sorted(found, key=lambda mistake: (mistake.span[1] - mistake.span[0], mistake.span))
 
 
@@ -51,21 +47,21 @@ def draw_faults(axes: Axes, caption: Caption, parse: Parse, unknown: Sequence[st
     """Under a tree that is `width` inches wide: a bracket for each missed constituent, and the `unknown` words."""
     leaves = Leaves.of(caption.tokens, 72 * width)
     missed = [mistake for mistake in find_mistakes(caption, parse) if mistake.box is None]
-    top = leaves.depth + 5  # in points
-    depths = [top + 6 * lane for lane in lanes(missed)]
-
-    def under(points: float) -> Transform:
-        return offset_copy(axes.transData, axes.figure, y=-points, units="points")  # type: ignore[arg-type]
-
+    depths, under = [leaves.depth + 5 + 6 * lane for lane in lanes(missed)], under_tree(axes)  # in points
+    style: dict = {
+        "color": WRONG,
+        "linestyle": DASHED,
+        "linewidth": 0.8,
+        "marker": 2,
+        "markersize": 3,
+        "clip_on": False,
+    }
     for ((i, j), *_), depth in zip(missed, depths, strict=True):
-        axes.plot(
-            [leaves.edges[i] + 2, leaves.edges[j] - 2], [0, 0], color=WRONG, linestyle=DASHED, linewidth=0.8, marker=2,
-            markersize=3, transform=under(depth), clip_on=False,
-        )  # fmt: skip
-    lines = ["Dashed: missed constituents"] * bool(missed) + [f"Unknown words: {', '.join(unknown)}"] * bool(unknown)
-    text = "\n".join(textwrap.fill(line, int(18 * width)) for line in lines)
-    place = under(max(depths, default=leaves.depth) + 4)
-    axes.text(0, 0, text, transform=place, va="top", size=SMALLEST, family=fonts(), parse_math=False)
+        axes.plot([leaves.edges[i] + 2, leaves.edges[j] - 2], [-depth, -depth], transform=under, **style)
+    notes = {"Dashed": "missed constituents" if missed else "", "Unknown words": ", ".join(unknown)}
+    text = "\n".join(textwrap.fill(f"{title}: {note}", int(18 * width)) for title, note in notes.items() if note)
+    top = -max(depths, default=leaves.depth) - 4
+    axes.text(0, top, text, transform=under, va="top", size=SMALLEST, family=fonts(), parse_math=False)
 
 
 def draw_attention(

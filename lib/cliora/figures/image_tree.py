@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
@@ -17,15 +15,14 @@ from cliora.boxes import iou
 from cliora.corpus import Caption, Picture
 from cliora.errors import InputError
 from cliora.figures.marks import marks_of
-from cliora.figures.style import GREY, PLACED, page
-from cliora.figures.tree_layout import LEVEL, Leaves, levels
-from cliora.figures.trees import draw_parse
+from cliora.figures.pictures import scaled
+from cliora.figures.style import GREY, PLACED, axes_at, page
+from cliora.figures.trees import LEVEL, Leaves, draw_parse, levels
 from cliora.regions import ImageTree, Regions
 from cliora.structure import Parse, Span
 
 PORTRAIT_PATCHES = Path(__file__).with_name("portrait_patches.npy")
-# In points.
-_TILE, _GAP, _PICTURE, _LINKS = 46, 7, (120, 100), 26
+_TILE, _GAP, _LINKS = 46, 7, 26  # points
 
 
 def linked_trees(
@@ -57,39 +54,38 @@ def linked_trees(
     boxes = tree.boxes()[candidates] * (frame * 2)
     linked = [candidates[iou(boxes, np.array(mark.box)).argmax()] for mark in marks]
 
-    across = 72 * (width or page().text)
-    shown = [side * min(_PICTURE[0] / frame[0], _PICTURE[1] / frame[1], across / 3 / frame[0]) for side in frame]
-    leaves, highest = Leaves.of(tokens, across - shown[0] - _GAP), levels(len(tokens), parse.spans)[0, len(tokens)]
-    left, across = shown[0] + _GAP, shown[0] + _GAP + leaves.width
-    starts = [(leaves.edges[mark.span[0]] + leaves.edges[mark.span[1]]) / 2 for mark in marks]
+    shown = scaled(picture, min(120, 24 * (width or page().text)), 100)
+    left, room = shown[0] + _GAP, 72 * (width or page().text) - shown[0] - _GAP
+    leaves, highest = Leaves.of(tokens, room), max(levels(len(tokens), parse.spans).values()) + 0.5
+    starts = [left + (leaves.edges[mark.span[0]] + leaves.edges[mark.span[1]]) / 2 for mark in marks]
     children = _pruned(tree, [*linked, *own[:count]])
-    places = _places(children, {node: left + x for node, x in zip(linked, starts, strict=True)})
-    columns, rows = len(places), max(height for _, height in places.values())
-    step = min(across / columns, 1.5 * _TILE)
-    tile = np.array(frame) * min((step - 4) / frame[0], _TILE / frame[1])
-    pitch = tile[1] / 2 + 5
-    upper, lower = max(shown[1], LEVEL * 0.7 * highest + leaves.depth), rows * pitch + tile[1]
-    total = upper + _LINKS + lower
-    figure = plt.figure(figsize=(across / 72, total / 72), layout=PLACED)
+    places, across = _places(children, dict(zip(linked, starts, strict=True))), left + leaves.width
+    step = min(across / len(places), 1.5 * _TILE)
+    wide, tall = scaled(picture, step - 4, _TILE)
+    margin = min(left + (leaves.width - len(places) * step) / 2, across - len(places) * step)
+    tops = {node: (margin + (x + 0.5) * step, y * (tall / 2 + 5)) for node, (x, y) in places.items()}
+    upper, lower = max(shown[1], 0.7 * LEVEL * highest + leaves.depth), max(y for _, y in tops.values()) + tall
 
-    def axes_at(x: float, y: float, right: float, down: float) -> Axes:
-        return figure.add_axes((x / across, 1 - (y + down) / total, right / across, down / total))
-
-    words, below = axes_at(left, 0, leaves.width, upper), axes_at(0, upper, across, _LINKS + lower)
-    options = {"phrases": phrases, "width": (leaves.width + 1e-6) / 72}
-    draw_parse(axes_at(0, 0, *shown), words, caption, parse, picture, **options)  # type: ignore[arg-type]
-    words.set_ylim(-(highest + 0.5) * leaves.depth / (upper - leaves.depth), highest + 0.5)
-    margin = min(left + (leaves.width - columns * step) / 2, across - columns * step)
-    tops = {node: (margin + (x + 0.5) * step, y * pitch) for node, (x, y) in places.items()}
-    _draw_nodes(below, image, tree, children, tops, tile)
-    below.set(xlim=(0, across), ylim=(lower, -_LINKS), aspect="auto")
+    figure = plt.figure(figsize=(across / 72, (upper + _LINKS + lower) / 72), layout=PLACED)
+    words, below = axes_at(figure, left, 0, leaves.width, upper), axes_at(figure, 0, upper, across, _LINKS + lower)
+    draw_parse(axes_at(figure, 0, 0, *shown), words, caption, parse, picture, phrases=phrases, width=room / 72)
+    words.set_ylim(-highest * leaves.depth / (upper - leaves.depth), highest)
+    pixels, masks = np.asarray(image.resize((16 * tree.side,) * 2)) / 255, tree.masks()
+    faded = 0.86 + 0.14 * pixels.mean(-1, keepdims=True)
+    for node, (x, y) in tops.items():  # a tile for each: the picture, faded outside the node's patches
+        tile = np.where(np.kron(masks[node], np.ones((16, 16)))[..., None], pixels, faded)
+        below.imshow(tile, extent=(x - wide / 2, x + wide / 2, y + tall, y), zorder=2)
+        below.add_patch(Rectangle((x - wide / 2, y), wide, tall, fill=False, color=GREY, lw=0.4, zorder=2))
+        for child_x, child_y in map(tops.__getitem__, children[node]):
+            below.plot([x, child_x, child_x], [y + tall / 2, y + tall / 2, child_y + tall], GREY, lw=0.7, zorder=1)
     for k, (mark, node, start) in enumerate(zip(marks, linked, starts, strict=True)):
-        (x, y), earlier = tops[node], linked[:k].count(node)
+        (x, y), earlier = tops[node], linked[:k].count(node)  # the frames and lines of one node's phrases stand apart
         inset, end = 1.5 * earlier, x + 4 * (earlier - (linked.count(node) - 1) / 2)
-        corner = x - tile[0] / 2 + inset, y + inset
-        style: dict[str, Any] = {"color": mark.colour, "lw": 1.3, "clip_on": False}
-        below.add_patch(Rectangle(corner, *(tile - 2 * inset), fill=False, zorder=4, **style))
-        below.plot([left + start, end, end], [1 - _LINKS, -5, y], zorder=3, **style)
+        outline = (x - wide / 2 + inset, y + inset), wide - 2 * inset, tall - 2 * inset
+        below.add_patch(Rectangle(*outline, fill=False, color=mark.colour, lw=1.3, clip_on=False, zorder=4))
+        below.plot([start, end, end], [1 - _LINKS, -5, y], color=mark.colour, lw=1.3, clip_on=False, zorder=3)
+    below.set(xlim=(0, across), ylim=(lower, -_LINKS), aspect="auto")
+    below.set_axis_off()
     figure.set_label("The caption's tree, and the image's with its root at the bottom. Lines join phrases to nodes.")
     return figure
 
@@ -124,24 +120,3 @@ def _places(children: Mapping[int, list[int]], linked: Mapping[int, float]) -> d
         rows[node] = [*first, node, *chain(*rest)] if rest else [node, *first]
         heights[node] = 1 + max((heights[child] for child in own), default=-1)
     return {node: (column, heights[node]) for column, node in enumerate(rows[max(children)])}
-
-
-def _draw_nodes(
-    axes: Axes,
-    image: Image.Image,
-    tree: ImageTree,
-    children: Mapping[int, list[int]],
-    tops: Mapping[int, tuple[float, float]],
-    tile: np.ndarray,
-) -> None:
-    """A tile under each of `tops`: the picture, faded outside the node's patches."""
-    size, masks, (across, down) = (16 * tree.side,) * 2, tree.masks(), tile
-    pixels = np.asarray(image.resize(size), np.float32) / 255
-    for node, (x, y) in tops.items():
-        mask = np.kron(masks[node], np.ones((16, 16)))[..., None]
-        faded = mask * pixels + (1 - mask) * (0.86 + 0.14 * pixels.mean(-1, keepdims=True))
-        axes.imshow(faded.clip(0, 1), extent=(x - across / 2, x + across / 2, y + down, y), zorder=2)
-        axes.add_patch(Rectangle((x - across / 2, y), across, down, fill=False, color=GREY, lw=0.4, zorder=2))
-        for child_x, child_y in map(tops.__getitem__, children[node]):
-            axes.plot([x, child_x, child_x], [y + down / 2, y + down / 2, child_y + down], "#707070", lw=0.7, zorder=1)
-    axes.set_axis_off()

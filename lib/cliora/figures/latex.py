@@ -4,7 +4,7 @@ import re
 from html.entities import name2codepoint
 from typing import Self
 
-from cliora.figures.style import TIMES, text_width
+from cliora.figures.style import page
 
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -37,16 +37,15 @@ def escape(text: str) -> str:
     return "{}" + source if source.startswith("*") else source  # after \\, a star would be its argument
 
 
-def label_of(name: str) -> str:
-    r"""A name that ``\label`` takes."""
-    return re.sub(r"[^A-Za-z0-9_:.-]+", "-", name)
+def fitted(source: str) -> str:
+    """`source` at its own size, or shrunk to the line's width if it is wider."""
+    return rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{{source}}}"
 
 
-def printed_width(text: str, size: float, lines: int = 1) -> float:
-    """An upper estimate of the points that `text` takes in Times, on one line or broken in two."""
-    if isinstance(text, Typeset):
-        text = re.sub(r"[{}$_^]", "", re.sub(r"\\[a-zA-Z]+", "m", text.latex))
-    words = text.split(" ")
-    cuts = range(len(words)) if lines > 1 else [0]
-    halves = ((" ".join(words[:cut]), " ".join(words[cut:])) for cut in cuts)
-    return 1.03 * min(max(text_width(half, size, TIMES) for half in pair) for pair in halves) + 1
+def floated(kind: str, body: str, caption: str, name: str, *, wide: bool) -> str:
+    """A ``table`` or ``figure`` environment, with a label if it has a `name`. A `wide` one spans both columns."""
+    label = rf"\label{{{kind[:3]}:{re.sub(r'[^A-Za-z0-9_:.-]+', '-', name)}}}" if name else ""
+    caption = rf"\caption{{{escape(caption)}}}{label}"
+    parts = [caption, r"\medskip", body] if kind == "table" and page().captions_above_tables else [body, caption]
+    kind += "*" if wide and page().text > page().column else ""
+    return "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", *parts, rf"\end{{{kind}}}"])

@@ -1,9 +1,9 @@
 """What to mark in a parse: which phrases, their boxes, and the mistakes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import cycle
 from statistics import median
+from typing import NamedTuple
 
 from cliora.boxes import merge
 from cliora.corpus import Caption
@@ -23,8 +23,7 @@ _PREPOSITIONS = (  # noqa: SIM905
 _LINKS = (*_PREPOSITIONS, "and", "or", "while", "as", "is", "are", "has", "have", "who", "it", "them", "there", "front")
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     """One phrase as it is drawn."""
 
     span: Span
@@ -68,7 +67,7 @@ def marks_of(caption: Caption, parse: Parse, phrases: Sequence[Span] | None = No
         if grounds and (box is None or (reference and (parse.word_boxes or parse.phrase_boxes))):
             box = parse.ground((i, j))
         if box is not None and reference and not hits(box, reference):
-            missed = tuple(merge(reference.boxes))
+            missed = tuple(merge(reference.boxes).tolist())
         marks.append(Mark((i, j), colour, box, missed, not parse.spans or j - i in (1, n) or (i, j) in parse.spans))
     return marks
 

@@ -1,12 +1,12 @@
-"""Looking into a model: a diagram of CLIORA, and its matrices of scores."""
+"""Looking into a model: a diagram of CLIORA, its matrices of scores, and what the geometry has learned."""
 
 import textwrap
 from collections.abc import Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
+import torch
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from cliora.chart import cell_spans
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.figures.pictures import draw_boxes
-from cliora.figures.style import INK, PALETTE, PLACED, SMALL, SMALLEST
+from cliora.figures.style import INK, PALETTE, PLACED, SMALL, SMALLEST, fonts, page
+from cliora.models.geometry import DIRECTIONS, DISTANCES, Geometry
 from cliora.structure import Box
 
 _TEXT, _LOSS, _IMAGE = PALETTE[:3]
@@ -28,9 +29,7 @@ def draw_model(tokens: Sequence[str], picture: Picture, boxes: Sequence[Box]) ->
     axes.set_axis_off()
 
     def write(x: float, y: float, text: str, colour: str = "", side: str = "center") -> None:
-        plate = (
-            {"boxstyle": "round,pad=0.4", "facecolor": to_rgba(colour, 0.2), "edgecolor": colour} if colour else None
-        )
+        plate = {"boxstyle": "round,pad=0.4", "fc": (colour, 0.2), "ec": colour} if colour else None
         axes.text(x, y, text, ha=side, va="center", size=SMALL, bbox=plate, parse_math=True)
 
     def arrow(*points: tuple[float, float], colour: str = INK) -> None:
@@ -51,7 +50,7 @@ def draw_model(tokens: Sequence[str], picture: Picture, boxes: Sequence[Box]) ->
     for left, name in ((2.6, "inside pass ↑, Eq. 2 and 3"), (4.2, "outside pass ↓, Eq. 4 and 5")):
         for i, j in cell_spans(5):
             corner = left + 0.13 * (i + j - 1), bottom - 0.11 + 0.26 * (j - i - 1)
-            axes.add_patch(Rectangle(corner, 0.23, 0.23, facecolor=to_rgba(_TEXT, 0.2), edgecolor=_TEXT, lw=0.7))
+            axes.add_patch(Rectangle(corner, 0.23, 0.23, facecolor=(_TEXT, 0.2), edgecolor=_TEXT, lw=0.7))
             if left < 3:  # every inside cell takes in some of the image
                 axes.add_patch(Rectangle(corner, 0.23, 0.07, facecolor=_IMAGE, linewidth=0))
         write(left + 0.64, 0.25, name)
@@ -101,4 +100,21 @@ def draw_matches(values: ArrayLike, corpus: Corpus, captions: Sequence[Caption])
     for k, caption in enumerate(captions):
         draw_boxes(above.inset_axes((k / count, 0, 0.96 / count, 1)), corpus.pictures[caption.image or ""], [])
         axes.add_patch(Rectangle((k - 0.5, k - 0.5), 1, 1, fill=False, edgecolor=INK, linewidth=0.9, clip_on=False))
+    return figure
+
+
+def draw_layouts(geometry: Geometry, words: Sequence[str], count: int = 7) -> Figure:
+    """For the `count` words that say most of the layout: where the second thing is expected, seen from the first."""
+    expected = geometry.expected(torch.arange(len(geometry.refers))).detach().cpu()  # [V, BINS]
+    chosen = torch.special.entr(expected).sum(1).argsort()[:count].tolist()
+    size = page().text, 1.3 * page().text / (count + 1)
+    figure, panels = plt.subplots(1, len(chosen), figsize=size, subplot_kw={"projection": "polar"}, squeeze=False)
+    angles = (np.arange(DIRECTIONS + 1) - 0.5) * 2 * np.pi / DIRECTIONS
+    for axes, word in zip(panels[0], chosen, strict=True):
+        shares = expected[word].view(DISTANCES, DIRECTIONS)
+        axes.grid(False)
+        mesh = axes.pcolormesh(angles, range(DISTANCES + 1), shares, cmap="Blues", vmin=0, vmax=expected.max().item())
+        axes.set(theta_direction=-1, xticks=[], yticks=[])  # y grows downwards, as in the picture
+        axes.set_title(words[word], family=fonts(), parse_math=False)
+    figure.colorbar(mesh, ax=panels[0], shrink=0.7, aspect=10, label="Probability")
     return figure

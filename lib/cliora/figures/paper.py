@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from cliora.corpus.segmenting import CJK
 from cliora.errors import InputError
-from cliora.figures.latex import escape, label_of
+from cliora.figures.latex import fitted, floated
 from cliora.figures.style import page, save_figure, save_text
 from cliora.figures.table import Table
 from cliora.storage import require
@@ -27,18 +27,16 @@ class Paper:
             self._floats[name] = rf"\input{{{name}.tex}}"
         else:
             save_figure(item, self.folder, _checked(name))
-            wide = item.get_figwidth() > page().column + 0.01
-            self._float(name, rf"\includegraphics{{{name}.pdf}}", caption or str(item.get_label()), wide)
+            caption, wide = caption or str(item.get_label()), item.get_figwidth() > page().column + 0.01
+            self._floats[name] = floated("figure", rf"\includegraphics{{{name}.pdf}}", caption, name, wide=wide)
 
     def include(self, file: str, caption: str) -> None:
         """Add a file that is in the folder: the ``.tex`` of `save_tree`, or a PDF, which shrinks if it is too wide."""
         name = _checked(require(self.folder / file).stem)
         if file.endswith(".tex") and CJK.search((self.folder / file).read_text("utf-8")):
             file = require(self.folder / f"{name}.pdf").name  # pdflatex has no font for it
-        fitted = (
-            rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\includegraphics{{{name}.pdf}}}}"
-        )
-        self._float(name, rf"\input{{{name}.tex}}" if file.endswith(".tex") else fitted, caption, wide=True)
+        body = rf"\input{{{name}.tex}}" if file.endswith(".tex") else fitted(rf"\includegraphics{{{name}.pdf}}")
+        self._floats[name] = floated("figure", body, caption, name, wide=True)
 
     def write(self) -> Path:
         """Write ``paper.tex``. What was added is not scaled, so type prints at the size that it was drawn at."""
@@ -57,11 +55,6 @@ class Paper:
             r"\mbox{}\end{document}",
         ]
         return save_text("\n".join(lines) + "\n", self.folder, "paper.tex")
-
-    def _float(self, name: str, body: str, caption: str, wide: bool) -> None:
-        kind = "figure*" if wide and page().text > page().column else "figure"
-        ending = rf"\caption{{{escape(caption)}}}\label{{fig:{label_of(name)}}}"
-        self._floats[name] = "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", body, ending, rf"\end{{{kind}}}"])
 
 
 def _checked(name: str) -> str:

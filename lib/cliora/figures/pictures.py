@@ -10,10 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from numpy.typing import ArrayLike
 from PIL import Image
 
-from cliora.boxes import area, merge
+from cliora.boxes import area, iou, merge
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.figures.style import PALETTE, SMALLEST, fonts, text_width
 from cliora.structure import Box
@@ -22,11 +21,12 @@ DASHED = (0, (2.5, 1.5))
 _TAG_HEIGHT, _TAG_PAD = SMALLEST + 2, 1.5
 
 
-def frame_of(picture: Picture | Image.Image) -> tuple[int, int] | None:
-    """The width and height in which a picture's boxes are given, if they can be known."""
-    if not isinstance(picture, Picture):
-        return picture.size
-    return picture.size or (picture.open().size if picture.path.is_file() else None)
+def scaled(picture: Picture | Image.Image, width: float, height: float) -> np.ndarray:
+    """The largest size [2] within `width` and `height` that has the picture's shape, or 4:3 if that is unknown."""
+    if isinstance(picture, Picture) and not picture.size and picture.path.is_file():
+        picture = picture.open()
+    size = np.array(picture.size or (4, 3))
+    return size * min(width / size[0], height / size[1])
 
 
 def draw_boxes(
@@ -67,18 +67,16 @@ def draw_boxes(
         drawn.append(own)
         outline = {"xy": own[:2], "width": own[2] - own[0], "height": own[3] - own[1], "fill": False}
         axes.add_patch(Rectangle(**outline, edgecolor="white", linewidth=1.1 if broken else 2, alpha=0.85))
-        style = {"linestyle": DASHED, "linewidth": 1.1} if broken else {"linewidth": 1.4}
-        axes.add_patch(Rectangle(**outline, edgecolor=colour, **style))
+        axes.add_patch(Rectangle(**outline, ec=colour, lw=1.1 if broken else 1.4, ls=DASHED if broken else "solid"))
         if label:
             extent = point * np.array([text_width(label, SMALLEST) + 2 * _TAG_PAD, _TAG_HEIGHT])
             tags.append(_free_place(own, extent, frame, tags, [entry[0] for entry in entries]))
-            is_light = np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) > 0.5
+            is_light = broken or np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) > 0.5
             plate = {"facecolor": "white" if broken else colour, "edgecolor": colour, "linewidth": 0.6, "pad": 1}
-            axes.text(
-                tags[-1][::2].mean(), tags[-1][1::2].mean(), label, ha="center", va="center", size=SMALLEST, bbox=plate,
-                color="black" if broken or is_light else "white", style="italic" if broken else "normal",
-                family=fonts(), parse_math=False, in_layout=False,
-            )  # fmt: skip
+            x, y = tags[-1][:2] + extent / 2
+            tag = axes.text(x, y, label, ha="center", va="center", bbox=plate, in_layout=False)
+            tag.set(color="black" if is_light else "white", style="italic" if broken else "normal")
+            tag.set(size=SMALLEST, family=fonts(), parse_math=False)
 
 
 def _free_place(
@@ -91,13 +89,8 @@ def _free_place(
     corners = np.array(ends + [(x, y) for y in downs for x in (x2, x1 - width, x1, x2 - width)])
     corners = np.clip(corners, 0, np.maximum(frame[2:] - extent, 0))
     places = np.hstack([corners, corners + extent])  # [P, 4], in order of preference
-
-    def covered(others: ArrayLike) -> np.ndarray:
-        a, b = places[:, None], np.reshape(others, (1, -1, 4))
-        return area(np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1))
-
-    hidden = (covered(boxes) / np.maximum(area(boxes), 1)).sum(1)
-    return places[np.argmin(40 * covered(tags).sum(1) / (width * height) + hidden + 0.02 * np.arange(len(places)))]
+    over_tags, over_boxes = (iou(places[:, None], np.reshape(others, (1, -1, 4))).sum(1) for others in (tags, boxes))
+    return places[np.argmin(80 * over_tags + over_boxes + 0.02 * np.arange(len(places)))]
 
 
 def gallery(corpus: Corpus, captions: Sequence[Caption]) -> Figure:

@@ -5,11 +5,12 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 import matplotlib
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
 from matplotlib.layout_engine import PlaceHolderLayoutEngine
@@ -107,6 +108,12 @@ def use_style(venue: str = "iclr") -> None:
     sns.set_theme("paper", "ticks", PALETTE, rc=settings)
 
 
+def axes_at(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """New axes, placed in points from the top left corner: for figures whose words set the sizes."""
+    across, down = 72 * figure.get_size_inches()
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
 def fonts() -> list[str]:
     """The current font, and then those installed that have the scripts which it lacks."""
     return list(dict.fromkeys([*matplotlib.rcParams["font.family"], *_fallbacks()]))
@@ -137,12 +144,7 @@ def text_width(text: str, size: float, family: str | None = None) -> float:
     """The points that one line takes, by default in the current font."""
     if CJK.search(text) and not set(_CJK) & set(_fallbacks()):
         _warn_of_missing_font()
-    return size * _em_width(text, (family, *_fallbacks()) if family else tuple(fonts()))
-
-
-@lru_cache(maxsize=4096)
-def _em_width(text: str, families: tuple[str, ...]) -> float:
-    font = FontProperties(family=list(families), size=1)
+    font = FontProperties(family=[family, *_fallbacks()] if family else fonts(), size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0.0
 
 
@@ -151,12 +153,10 @@ def save_figure(figure: Figure, folder: str | Path, name: str, formats: Sequence
     caption = str(figure.get_label())  # stays with the file, which has no date, so that redrawing changes nothing
     notes = {"pdf": {"CreationDate": None, "Subject": caption}, "png": {"Description": caption}, "svg": {"Date": None}}
     for kind in formats:
-        with atomic(Path(folder) / f"{name}.{kind}") as temporary:
-            dots = 200 if kind == "png" else 300
-            figure.savefig(
-                temporary, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, metadata=notes.get(kind)
-            )
-        note_drawn(Path(folder) / f"{name}.{kind}")
+        dots = 200 if kind == "png" else 300
+        with atomic(path := Path(folder) / f"{name}.{kind}") as file:
+            figure.savefig(file, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, metadata=notes.get(kind))
+        note_drawn(path)
 
 
 def save_text(text: str, folder: str | Path, name: str) -> Path:

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from cliora.errors import InputError
-from cliora.figures.latex import escape, label_of, printed_width
-from cliora.figures.style import NORMAL, SMALL, SMALLEST, page, save_text
+from cliora.figures.latex import Typeset, escape, fitted, floated
+from cliora.figures.style import NORMAL, SMALL, SMALLEST, TIMES, page, save_text, text_width
+from cliora.progress import log
 
 ABSENT = "–"
 _NUMBER = re.compile(r"[+−-]?\d+(\.\d+)?(?=$| [±\[(])")  # that a cell opens with
-_PADDING = {NORMAL: 5, SMALL: 4, SMALLEST: 2.5}  # points on each side of a column, by size of type
+_PADDING = {NORMAL: 5, SMALL: 3.5, SMALLEST: 2}  # points on each side of a column, by size of type
 Groups = Sequence[tuple[str, Sequence[str]]]  # each group's title, and the names of its rows
 
 
@@ -75,30 +76,21 @@ class Table:
         return "\n".join([header, "|:--|" + "--:|" * (len(self.header) - 1), *body, "", text(self.caption), ""])
 
     def latex(self) -> str:
-        """A float for the page of `use_style`; the document needs the package booktabs.
+        """A float for the page of `use_style`; the document needs the packages booktabs and graphicx.
 
-        To fit, headers break in two, type shrinks to 7 pt, and at last the columns continue in a second block.
+        To fit, headers break in two and type shrinks to 7 pt. LaTeX scales down what is then still too wide.
         """
         column, text = 72.27 * page().column, 72.27 * page().text
-        trials = [(column, NORMAL), (column, SMALL), (text, NORMAL), (text, SMALL), (text, SMALLEST)]
-        for room, size, broken in ((*trial, broken) for trial in trials for broken in (False, True)):
-            widths = self._widths(size, broken)
-            if fits := sum(widths) + 2 * _PADDING[size] * (len(widths) - 1) <= room:
+        trials = (column, NORMAL), (column, SMALL), (text, NORMAL), (text, SMALL), (text, SMALLEST)
+        headers = [[title] for title in self.header], [_in_two(title) for title in self.header]
+        for (room, size), header in product(trials, headers):
+            if self._width(header, size) <= room:
                 break
-        longest = room if fits else 0.45 * room
-        for count in range(1, len(widths) + 1):
-            blocks = [[0, *block.tolist()] for block in np.array_split(np.arange(1, len(widths)), count)]
-            taken = (sum(min(widths[c], longest) + 2 * _PADDING[size] for c in block) for block in blocks)
-            if (spare := room + 2 * _PADDING[size] - max(taken)) >= 0:
-                break
-        tabulars = "\n\\par\\medskip\n".join(self._tabular(block, widths, size, longest) for block in blocks)
-        padding = min(_PADDING[size] + max(spare, 0) / (2 * len(widths)), _PADDING[NORMAL])
-        setting = rf"\fontsize{{{size}}}{{{size + 2}}}\selectfont\setlength{{\tabcolsep}}{{{padding:.1f}pt}}"
-        caption = rf"\caption{{{escape(self.caption)}}}" + (rf"\label{{tab:{label_of(self.label)}}}" * bool(self.label))
-        body = f"{{{setting}\n{tabulars}\\par}}"
-        parts = [caption, r"\medskip", body] if page().captions_above_tables else [body, caption]
-        kind = "table*" if room > column else "table"
-        return "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", *parts, rf"\end{{{kind}}}", ""])
+        else:
+            log.warning("the table %r is too wide for 7 pt, and will be scaled down; split its columns", self.label)
+        setting = rf"\fontsize{{{size}}}{{{size + 2}}}\selectfont\setlength{{\tabcolsep}}{{{_PADDING[size]}pt}}"
+        body = fitted(f"{setting}%\n{self._tabular(header)}")
+        return floated("table", body, self.caption, self.label, wide=room > column) + "\n"
 
     def save(self, folder: str | Path, name: str) -> None:
         """Write ``<name>.md`` and ``<name>.tex``."""
@@ -108,67 +100,44 @@ class Table:
     def _repr_markdown_(self) -> str:
         return self.markdown()
 
-    def _widths(self, size: float, broken: bool) -> list[float]:
-        """Of each column in points, with headers on one line or `broken` in two."""
-        widths = []
-        for c, title in enumerate(self.header):
-            lead, tail = self._longest(c)
-            cells = [
-                printed_width(row[c], size) * (1.1 if (r, c) in self.bold else 1) for r, row in enumerate(self.rows)
-            ]
-            cells = (
-                [printed_width((lead + tail).replace(" ± ", "\N{THIN SPACE}±\N{THIN SPACE}"), size)]
-                if self._is_numeric(c)
-                else cells
-            )
-            widths.append(max([printed_width(title, size, lines=1 + broken), *cells]))
-        for title, first, last in self.spanners:
-            widths[last] += max(printed_width(title, size) - sum(widths[first : last + 1]), 0)
-        return widths
+    def _width(self, header: Sequence[list[str]], size: int) -> float:
+        """An estimate in points, for Times. `header` has the lines of each title."""
+        columns = ([*lines, *(row[c] for row in self.rows)] for c, lines in enumerate(header))
+        widths = [max(text_width(_as_printed(cell), size, TIMES) for cell in cells) for cells in columns]
+        return sum(widths) + 2 * _PADDING[size] * (len(widths) - 1)
 
-    def _is_numeric(self, c: int) -> bool:
-        return c > 0 and all(type(row[c]) is str and (_NUMBER.match(row[c]) or row[c] in ABSENT) for row in self.rows)
+    def _column(self, c: int) -> tuple[str, list[str]]:
+        """Its alignment and the source of its cells. Numbers are centred, and padded so that their points line up."""
+        parts = [_split(row[c]) for row in self.rows]
+        numeric = c > 0 and all(type(lead) is str and (_NUMBER.match(lead) or lead in ABSENT) for lead, _ in parts)
+        most_lead, most_tail = (max((part[k] for part in parts), key=len, default="") for k in (0, 1))
+        cells = []
+        for r, (lead, tail) in enumerate(parts):
+            source = (rf"\textbf{{{escape(lead)}}}" if (r, c) in self.bold else escape(lead)) + escape(tail)
+            if numeric and lead not in ABSENT:
+                source = _phantom(most_lead[: -len(lead)]) + source + _phantom(most_tail[len(tail) :])
+                source = source.replace(r" $\pm$ ", r"\,$\pm$\,").replace("+", "$+$")
+            cells.append(source)
+        return "c" if numeric else "l", cells
 
-    def _longest(self, c: int) -> tuple[str, str]:
-        """The longest number in a column, and the longest text after one."""
-        parts = [_split(row[c]) for row in self.rows] or [("", "")]
-        return max((lead for lead, _ in parts), key=len), max((tail for _, tail in parts), key=len)
-
-    def _cell(self, r: int, c: int) -> str:
-        """Numbers are padded, so that their points stand in line in a centred column."""
-        (lead, tail), (most_lead, most_tail) = _split(self.rows[r][c]), self._longest(c)
-        source = (rf"\textbf{{{escape(lead)}}}" if (r, c) in self.bold else escape(lead)) + escape(tail)
-        if not self._is_numeric(c) or lead in ABSENT:
-            return source
-        before, after = most_lead[: len(most_lead) - len(lead)], most_tail[len(tail) :]
-        source = _phantom(before) + source + _phantom(after)
-        return source.replace(r" $\pm$ ", r"\,$\pm$\,").replace("+", "$+$")
-
-    def _tabular(self, columns: Sequence[int], widths: Sequence[float], size: float, longest: float) -> str:
-        kinds, titles = [], []
-        for c in columns:
-            width, title = min(widths[c], longest), escape(self.header[c])
-            kinds.append(f"p{{{width:.0f}pt}}" if widths[c] > longest else "c" if self._is_numeric(c) else "l")
-            if printed_width(self.header[c], size) > width:
-                side = r"\centering" if kinds[-1] == "c" else r"\raggedright"
-                title = rf"\parbox[b]{{{width:.1f}pt}}{{{side} {title}\strut}}"
-            titles.append(title)
-        lines = [rf"\begin{{tabular}}{{@{{}}{''.join(kinds)}@{{}}}}", r"\toprule"]
+    def _tabular(self, header: Sequence[list[str]]) -> str:
+        kinds, columns = zip(*map(self._column, range(len(header))), strict=True)
+        lines, groups = [rf"\begin{{tabular}}{{@{{}}{''.join(kinds)}@{{}}}}", r"\toprule"], {0: ""} | dict(self.groups)
         if self.spanners:
-            cells, rules, done = [], "", 0
+            cells, done = [], 0
             for title, first, last in self.spanners:
-                if own := [k for k, c in enumerate(columns) if first <= c <= last]:
-                    cells += [*[""] * (own[0] - done), rf"\multicolumn{{{len(own)}}}{{c@{{}}}}{{{escape(title)}}}"]
-                    rules, done = rules + rf"\cmidrule(l){{{own[0] + 1}-{own[-1] + 1}}}", own[-1] + 1
+                cells += [*[""] * (first - done), rf"\multicolumn{{{last - first + 1}}}{{c@{{}}}}{{{escape(title)}}}"]
+                done = last + 1
+            rules = "".join(rf"\cmidrule(l){{{first + 1}-{last + 1}}}" for _, first, last in self.spanners)
             lines += [" & ".join(cells) + r" \\", rules]
-        lines.append(" & ".join(titles) + r" \\")
-        groups = {0: ""} | dict(self.groups)
-        for r in range(len(self.rows)):
+        for titles in reversed(list(zip_longest(*map(reversed, header), fillvalue=""))):  # they end on one line
+            lines.append(" & ".join(map(escape, titles)) + r" \\")
+        for r, row in enumerate(zip(*columns, strict=True)):
             if r in groups:
                 lines.append(r"\midrule")
             if groups.get(r):
-                lines.append(rf"\multicolumn{{{len(columns)}}}{{@{{}}l}}{{\emph{{{escape(groups[r])}}}}} \\")
-            lines.append(" & ".join(self._cell(r, c) for c in columns) + r" \\")
+                lines.append(rf"\multicolumn{{{len(row)}}}{{@{{}}l}}{{\emph{{{escape(groups[r])}}}}} \\")
+            lines.append(" & ".join(row) + r" \\")
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
@@ -191,6 +160,19 @@ def _split(cell: str) -> tuple[str, str]:
     """The number that a cell opens with, or else all of it; and the rest."""
     found = _NUMBER.match(cell) if type(cell) is str else None
     return (found[0], cell[found.end() :]) if found else (cell, "")
+
+
+def _in_two(title: str) -> list[str]:
+    """Its lines, broken at the space nearest to its middle. LaTeX source stays whole."""
+    if isinstance(title, Typeset) or " " not in title:
+        return [title]
+    cut = min((space.start() for space in re.finditer(" ", title)), key=lambda place: abs(2 * place - len(title)))
+    return [title[:cut], title[cut + 1 :]]
+
+
+def _as_printed(cell: str) -> str:
+    """Text of about the width that `cell` has in print."""
+    return re.sub(r"\\[a-zA-Z]*|[{}$_^]", "", cell.latex) if isinstance(cell, Typeset) else cell.replace(" ± ", " ±")
 
 
 def _phantom(text: str) -> str:

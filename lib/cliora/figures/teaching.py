@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from IPython.display import display
+from IPython.display import Markdown, display
 from matplotlib.cbook import get_sample_data
 from PIL import Image
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
 
 from cliora.figures.captions import title_of
 from cliora.figures.report import Report
@@ -27,9 +24,7 @@ PORTRAIT_PROPOSALS = Path(__file__).with_name("portrait.npz")
 def show_source(*definitions: Any) -> None:
     """Display the source of functions or classes, as it is now."""
     source = "\n".join(f"# {own.__module__}\n{textwrap.dedent(inspect.getsource(own))}" for own in definitions)
-    style = "font: 12px/1.35 monospace; margin: 0; padding: 6px 10px; border-left: 3px solid #0173b2"
-    page = highlight(source, PythonLexer(), HtmlFormatter(prestyles=style))
-    display({"text/html": page, "text/plain": source}, raw=True)
+    display(Markdown(f"``````python\n{source}``````"))  # longer than any fence in a docstring
 
 
 def committed(corpus: str) -> Report:

@@ -7,12 +7,13 @@ from matplotlib.figure import Figure
 
 from cliora.figures.latex import escape
 from cliora.figures.style import PLACED, SMALL, TIMES, page, save_figure, save_text, text_width
-from cliora.figures.tree_layout import LEVEL, Leaves, children_of, levels
-from cliora.figures.trees import draw_tree
+from cliora.figures.trees import LEVEL, Leaves, children_of, draw_tree, levels
 from cliora.structure import Span
 
+Labels = Mapping[Span, str]
 
-def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Mapping[Span, str] | None = None) -> str:
+
+def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Labels | None = None) -> str:
     """The tree as a ``forest`` environment. Words that would not fit the page's text side by side are turned."""
     children, names = children_of(len(tokens), spans), labels or {}
 
@@ -38,11 +39,7 @@ def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Mapping[Span, s
 
 
 def save_tree(
-    tokens: Sequence[str],
-    spans: Iterable[Span],
-    folder: str | Path,
-    name: str,
-    labels: Mapping[Span, str] | None = None,
+    tokens: Sequence[str], spans: Iterable[Span], folder: str | Path, name: str, labels: Labels | None = None
 ) -> None:
     """Write the tree as ``<name>.tex`` (forest), ``<name>.pdf`` and ``<name>.svg``, no wider than the page's text."""
     spans, n = list(spans), len(tokens)

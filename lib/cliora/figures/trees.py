@@ -1,25 +1,80 @@
 """Trees over words, and a grounded parse: its phrases, marked alike under the tree and in the picture."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from math import radians, tan
-from typing import Any
+from itertools import accumulate
+from math import radians, sin, tan
+from typing import Any, NamedTuple, Self
 
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.transforms import Affine2D, ScaledTranslation, Transform, blended_transform_factory
 from PIL import Image
 
 from cliora.corpus import Caption, Picture
+from cliora.errors import InputError
 from cliora.figures.marks import Mark, crossing, marks_of
 from cliora.figures.pictures import DASHED, draw_boxes
-from cliora.figures.style import INK, SMALLEST, WRONG, fonts, text_width
-from cliora.figures.tree_layout import Leaves, children_of, levels
+from cliora.figures.style import INK, SMALL, SMALLEST, WRONG, fonts, text_width
 from cliora.structure import Parse, Span
 
-WRONG_BOX = "✗"
 _BRANCH = "#707070"
 CROSS: dict[str, Any] = {"marker": "X", "markersize": 6, "color": WRONG, "markeredgecolor": "white", "mew": 0.5}
+LEVEL = 9  # points from a node to its parent
+_UPRIGHT = ((SMALL, 4.5, 11), (SMALLEST, 4, 10), (SMALLEST, 3, 7))  # type size, gap and narrowest slot, in points
+_SLANTS = (40, 55, 70, 90)
+
+
+class Leaves(NamedTuple):
+    """How a row of words is set. Lengths are in points."""
+
+    edges: tuple[float, ...]  # of the n words' slots
+    width: float
+    size: float
+    slant: float  # degrees; 0 is upright
+    depth: float  # how far the words reach below the tree
+
+    @classmethod
+    def of(cls, tokens: Sequence[str], width: float | None = None) -> Self:
+        """Upright if the words fit in `width`, or else slanted. If even that is too tight, they take more."""
+        for size, gap, narrowest in _UPRIGHT:
+            slots = [max(text_width(token, size) + gap, narrowest) for token in tokens]
+            if width is None or sum(slots) <= width:
+                spare = 0 if width is None else (width - sum(slots)) / len(slots)
+                edges = tuple(accumulate((slot + spare for slot in slots), initial=0.0))
+                return cls(edges, edges[-1], size, 0, size + 6)
+        assert width is not None
+        for slant in _SLANTS:
+            overhang = cls.reach(tokens[-3:], slant) / tan(radians(slant))
+            step, least = (width - overhang) / len(tokens), (SMALLEST + 0.6) / sin(radians(slant))
+            if step >= least:
+                break
+        step = max(step, least)
+        edges = tuple(k * step for k in range(len(tokens) + 1))
+        return cls(edges, edges[-1] + overhang, SMALLEST, slant, cls.reach(tokens, slant) + 1)
+
+    @staticmethod
+    def reach(tokens: Sequence[str], slant: float) -> float:
+        """How far below the tree the longest of these words ends, when slanted."""
+        return 7 + max(text_width(token, SMALLEST) for token in tokens) * sin(radians(slant))
+
+
+def children_of(n: int, spans: Iterable[Span]) -> dict[Span, list[Span]]:
+    """The children of each node of two or more words, lowest nodes first. The root need not be in `spans`."""
+    tops, children = {(i, i + 1) for i in range(n)}, {}  # still without a parent
+    for i, j in sorted({*map(tuple, spans), (0, n)} - tops, key=lambda span: (span[1] - span[0], span)):
+        own = children[i, j] = sorted(span for span in tops if i <= span[0] and span[1] <= j)
+        if not own or (own[0][0], own[-1][1]) != (i, j):
+            raise InputError(f"the span {(i, j)} crosses another, or is not within the {n} words")
+        tops = tops.difference(own) | {(i, j)}
+    return children
+
+
+def levels(n: int, spans: Iterable[Span]) -> dict[Span, int]:
+    """How high each node stands over the words."""
+    heights = {(i, i + 1): 0 for i in range(n)}
+    for span, children in children_of(n, spans).items():
+        heights[span] = 1 + max(heights[child] for child in children)
+    return heights
 
 
 def draw_tree(
@@ -43,14 +98,12 @@ def draw_tree(
     n, spans, labels, colours = len(tokens), list(spans), labels or {}, colours or {}
     leaves, heights = Leaves.of(tokens, width and 72 * width), levels(n, spans)
     places = {(i, i + 1): ((leaves.edges[i] + leaves.edges[i + 1]) / 2, 0.0) for i in range(n)}
+    setting: dict[str, Any] = {"ha": "center", "va": "baseline", "y": -leaves.size - 1.5}
+    if leaves.slant:
+        setting = {"ha": "left", "va": "center_baseline", "y": -3.5, "rotation": -leaves.slant}
+    setting |= {"size": leaves.size, "color": INK, "family": fonts(), "transform": under_tree(axes)}
     for token, (span, (x, _)) in zip(tokens, places.items(), strict=True):
-        setting: dict[str, Any] = {"ha": "center", "va": "baseline", "y": -leaves.size - 1.5}
-        if leaves.slant:
-            setting = {"ha": "left", "va": "center_baseline", "y": -3.5, "rotation": -leaves.slant}
-        axes.text(
-            x, s=token, size=leaves.size, color=INK, rotation_mode="anchor", transform=_under_tree(axes),
-            family=fonts(), parse_math=False, **setting,
-        )  # fmt: skip
+        axes.text(x, s=token, rotation_mode="anchor", parse_math=False, **setting)
         if labels.get(span):
             places[span] = x, 0.3
     for (i, j), children in children_of(n, spans).items():
@@ -62,10 +115,8 @@ def draw_tree(
             axes.plot(*line, color=colour, linewidth=1.2 if around else 0.7, zorder=1 + bool(around), clip_on=False)
     for span, (x, y) in places.items():
         if labels.get(span):
-            plate = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-            axes.text(
-                x, y, labels[span], ha="center", va="center_baseline", size=SMALLEST, bbox=plate, parse_math=False
-            )
+            plate = {"fc": "white", "ec": "none", "pad": 0.6}
+            axes.text(x, y, labels[span], ha="center", va="center", size=SMALLEST, bbox=plate, parse_math=False)
         elif span in crossed:
             axes.plot(x, y, clip_on=False, **CROSS)
         elif span in colours:
@@ -101,13 +152,14 @@ def draw_parse(
     places = draw_tree(right, tokens, parse.spans, labels=labels, colours=colours, crossed=crossed, width=width)
     for line in list(right.lines) if not parse.spans else ():  # a system that only grounds has no tree
         line.remove()
+    leaves = Leaves.of(tokens, width and 72 * width)
     for mark in marks:
-        _shade(right, tokens, Leaves.of(tokens, width and 72 * width), mark)
+        _shade(right, tokens, leaves, mark)
     if left is not None and picture is None:
         left.set_axis_off()
     elif left is not None and picture is not None:
         boxed = [(mark.box, mark) for mark in marks if mark.box is not None]
-        texts = [_name(tokens[slice(*mark.span)]) + (f" {WRONG_BOX}" if mark.missed else "") for _, mark in boxed]
+        texts = [_name(tokens[slice(*mark.span)]) + (" ✗" if mark.missed else "") for _, mark in boxed]
         references = [(mark.missed, tokens[mark.span[1] - 1], mark.colour) for mark in marks if mark.missed]
         draw_boxes(left, picture, [box for box, _ in boxed], texts, [m.colour for _, m in boxed], references=references)
     return places
@@ -120,24 +172,17 @@ def _name(words: Sequence[str]) -> str:
 
 def _shade(axes: Axes, tokens: Sequence[str], leaves: Leaves, mark: Mark) -> None:
     """A plate behind the phrase's words, with a broken edge if the tree does not have the phrase."""
-    (i, j), depth, shear, inset = mark.span, leaves.size + 3.5, 0.0, 0.4
-    start, end = leaves.edges[i] + inset, leaves.edges[j] - inset
+    (i, j), depth, shear = mark.span, leaves.size + 3.5, 0.0
     if leaves.slant:
         depth, shear = Leaves.reach(tokens[i:j], leaves.slant) - 1, 1 / tan(radians(leaves.slant))
-        start, end = start - 1.9 * shear, end - 1.9 * shear
-    else:  # to the words, not to their slots
-        start = max(start, (leaves.edges[i] + leaves.edges[i + 1] - text_width(tokens[i], leaves.size)) / 2 - 3)
-        end = min(end, (leaves.edges[j - 1] + leaves.edges[j] + text_width(tokens[j - 1], leaves.size)) / 2 + 3)
-    plate = FancyBboxPatch(
-        (start, -depth - 1.5), end - start, depth, "round,pad=0,rounding_size=2",
-        transform=Affine2D.from_values(1, 0, -shear, 1, 0, 0) + _under_tree(axes), clip_on=False, zorder=0,
-        facecolor=to_rgba(mark.colour, 0.24), edgecolor="none" if mark.is_node else "black",
-        linestyle=DASHED, linewidth=0.6,
-    )  # fmt: skip
+    corner, width = (leaves.edges[i] + 0.6 - 1.9 * shear, -depth - 1.5), leaves.edges[j] - leaves.edges[i] - 1.2
+    plate = FancyBboxPatch(corner, width, depth, "round,pad=0,rounding_size=2", clip_on=False, zorder=0, lw=0.6)
+    plate.set(facecolor=(mark.colour, 0.24), edgecolor="none" if mark.is_node else "black", linestyle=DASHED)
+    plate.set_transform(Affine2D.from_values(1, 0, -shear, 1, 0, 0) + under_tree(axes))
     axes.add_artist(plate)
 
 
-def _under_tree(axes: Axes) -> Transform:
+def under_tree(axes: Axes) -> Transform:
     """x as in the tree, and y in points from its leaves, however the axes are stretched."""
     points = Affine2D().scale(1 / 72) + axes.figure.dpi_scale_trans + ScaledTranslation(0, 0, axes.transData)  # type: ignore[arg-type]
     return blended_transform_factory(axes.transData, points)
