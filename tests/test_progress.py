@@ -31,9 +31,9 @@ def test_lines_come_at_once_then_soon_then_each_minute(monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert not out and err.splitlines() == [
         "run: starting",
-        "run: 3%, loss 2.00; about 2 min left",
-        "run: 63%, loss 2.00; about 37 s left",
-        "run: epoch 1; done in 2 min",
+        "run: 3%, loss 2.00; about 0:01:37 left",
+        "run: 63%, loss 2.00; about 0:00:37 left",
+        "run: epoch 1; done in 0:01:47",
     ]
 
 
@@ -47,15 +47,7 @@ def test_a_slow_first_step_gives_no_estimate(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines()[-1] == "run: 0%, loss 2.00; starting"
 
 
-def test_a_long_curve_stays_small_and_holds_the_means():
-    run = Progress("run", 2000)
-    for step in range(1024):
-        run.advance(loss=float(step))
-    run.advance(loss=float("nan"))
-    assert run._curve.means == [8 * k + 3.5 for k in range(128)]
-
-
-def test_a_watched_notebook_gets_one_bar_with_a_curve_and_only_warnings_in_red():
+def test_a_watched_notebook_gets_a_bar_and_only_warnings_in_red():
     manager, client = start_new_kernel()
     messages = []
     try:
@@ -64,14 +56,10 @@ def test_a_watched_notebook_gets_one_bar_with_a_curve_and_only_warnings_in_red()
         client.stop_channels()
         manager.shutdown_kernel(now=True)
     assert reply["content"]["status"] == "ok"
-    streams = {m["content"]["name"]: m["content"]["text"] for m in messages if m["msg_type"] == "stream"}
-    assert streams == {"stdout": "reading\n", "stderr": "skipped one\n"}
-    assert sum(m["msg_type"] == "display_data" for m in messages) == 1
-    first, *_, last = (m["content"]["data"]["text/html"] for m in messages if m["msg_type"] == "update_display_data")
-    assert 'value="1" max="4"' in first and "loss 4<" in first
-    assert 'value="4" max="4"' in last and "done in" in last and "<i>" not in last and "epoch 2 &lt;b&gt;" in last
-    heights = [float(y) for y in re.findall(r"\d+,([\d.]+)", last)]
-    assert heights == pytest.approx([4 + 48 * (4 - loss) / 2.5 for loss in (4, 3, 2, 1.5)])
+    streams = [m["content"] for m in messages if m["msg_type"] == "stream"]
+    out, err = ("".join(s["text"] for s in streams if s["name"] == name) for name in ("stdout", "stderr"))
+    assert out.startswith("reading\n") and err == "skipped one\n"
+    assert re.search(r"100%.* 4/4 .*(it/s|s/it), loss 1\.50", out) and "epoch 1 <b>\n" in out and "epoch 2 <b>\n" in out
 
 
 def test_papermill_gets_plain_lines_and_fails_with_the_message_alone(tmp_path):

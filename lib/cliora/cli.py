@@ -7,10 +7,9 @@ import argparse
 import gc
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from cliora import __version__
@@ -22,31 +21,16 @@ from cliora.progress import show_progress
 def _run(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import run_notebooks
 
-    flags = [
-        (name, value)
-        for name in ("data", "image_folder", "preset", "out")
-        if (value := getattr(args, name)) is not None
-    ]
+    flags = [(name, getattr(args, name)) for name in ("data", "image_folder", "preset", "out")]
     parameters: dict[str, str] = {}
-    for name, value in (*flags, *args.parameter):
-        if parameters.setdefault(name, value) != value:
+    for name, value in (*flags, *args.p):
+        if value is not None and parameters.setdefault(name, value) != value:
             raise InputError(f"parameter {name} is given twice: {parameters[name]!r} and {value!r}")
     folder = run_notebooks(args.notebooks, parameters)
     print(f"Results, figures and executed notebooks are in {folder}", file=sys.stderr)
     return {"out": str(folder)}
 
 
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """A corpus is millions of small objects and no cycles, which the collector would go through again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
-@_without_collector()
 def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.corpus import load_corpus
 
@@ -54,25 +38,6 @@ def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     if skipped := summary["skipped"]:
         print(f"skipped {len(skipped)}; the first is {skipped[0]}", file=sys.stderr)
     return summary
-
-
-@_without_collector()
-def _score(args: argparse.Namespace) -> dict[str, Any]:
-    from cliora.apply.scoring import ScoreRequest, score
-
-    return score(_request(ScoreRequest, args))
-
-
-def _parse(args: argparse.Namespace) -> None:
-    from cliora.apply.lines import format_prediction
-    from cliora.apply.parsing import ParseRequest, parse_captions
-
-    for part in parse_captions(_request(ParseRequest, args)):
-        print("\n".join(format_prediction(c, parse, args.format, problem) for c, parse, problem in part), flush=True)
-
-
-def _request(kind: Any, args: argparse.Namespace) -> Any:
-    return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
 def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
@@ -87,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: Any, summary: str) -> argparse.ArgumentParser:
+        """`action` is a function of the arguments, or its ``module:name``."""
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(action=action)
         return sub
@@ -94,42 +60,26 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run, "run notebooks through papermill")
     run.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a number, a name or a path (default: all)")
     run.add_argument("--data", metavar="DIR", help="a corpus folder or a caption file (default: the built-in scenes)")
-    run.add_argument(
-        "--preset", choices=["quick", "laptop", "overnight", "paper"], help="size and schedule (default: laptop)"
-    )
+    run.add_argument("--preset", choices=["quick", "laptop", "overnight", "paper"], help="the size (default: laptop)")
     run.add_argument("--out", metavar="DIR", help="the results folder (default: runs/<corpus>)")
-    run.add_argument(
-        "-p",
-        dest="parameter",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "VALUE"),
-        help="a parameter",
-    )
+    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter")
 
     inspect = command("inspect", _inspect, "recognise a corpus or a caption file, and count what it holds")
     inspect.add_argument("path", type=Path, metavar="PATH")
     for reader in (run, inspect):
-        reader.add_argument(
-            "--images", dest="image_folder", metavar="DIR", help="the photographs or features, if they lie elsewhere"
-        )
+        reader.add_argument("--images", dest="image_folder", metavar="DIR", help="photographs or features elsewhere")
 
-    score = command("score", _score, "score predicted trees and boxes, or trivial trees, against references")
+    score = command("score", "cliora.apply.scoring:score", "score predicted or trivial parses against references")
     score.add_argument("references", type=Path, metavar="TREES|CORPUS", help="bracketed trees, or a corpus")
     source = score.add_mutually_exclusive_group(required=True)
     source.add_argument("--pred", type=Path, metavar="FILE", help="bracketed trees, or JSON lines with spans or boxes")
     source.add_argument("--baseline", choices=["left", "right", "random"])
     score.add_argument("--split", help="of the corpus (default: the held-out split that FILE covers)")
-    score.add_argument(
-        "--annotation-pixels",
-        action="store_true",
-        help="FILE's boxes are in the pixels of the annotation, not of the stored photographs",
-    )
+    score.add_argument("--annotation-pixels", action="store_true", help="FILE's boxes are in the annotation's pixels")
     score.add_argument("--keep-punctuation", action="store_true", help="count punctuation marks as words")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 
-    parse = command("parse", _parse, "print each caption's tree and, with images, its boxes")
+    parse = command("parse", "cliora.apply.streaming:parse_file", "print each caption's tree, and any boxes")
     parse.add_argument("captions", type=Path, metavar="CAPTIONS", help="a caption file or a corpus folder")
     parse.add_argument("--model", type=Path, metavar="FILE", help="a trained model, ours or the release's")
     parse.add_argument("--systems", type=Path, metavar="FILE", help="the Python file with your own model or extractor")
@@ -139,19 +89,10 @@ def _parser() -> argparse.ArgumentParser:
     parse.add_argument("--split", help="parse only this split of a corpus")
     parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
     parse.add_argument("--device", default="auto", metavar="DEV")
-    parse.add_argument(
-        "--detector-weights",
-        type=Path,
-        metavar="PATH",
-        help="a folder with OWL-ViT or DINOv2, or a Faster R-CNN's file",
-    )
-    parse.add_argument(
-        "--embed-unknown", action="store_true", help="read unknown words through the model's word vectors"
-    )
+    parse.add_argument("--detector-weights", type=Path, metavar="PATH", help="a local copy of the model's detector")
+    parse.add_argument("--embed-unknown", action="store_true", help="look unknown words up in the word vectors")
     parse.add_argument("--vocabulary", type=Path, metavar="FILE", help="for a checkpoint of the release")
-    parse.add_argument(
-        "--word-vectors", metavar="SOURCE", help="for a checkpoint of the release, or for --embed-unknown"
-    )
+    parse.add_argument("--word-vectors", metavar="SOURCE", help="for a checkpoint of the release, or --embed-unknown")
 
     for reader in (inspect, score, parse):
         reader.add_argument("--encoding", metavar="NAME", help="of the text files, such as gbk or cp1251")
@@ -166,17 +107,16 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     show_progress()
+    gc.set_threshold(100_000)  # a corpus is millions of small objects, which the default keeps walking through
     try:
-        if (result := args.action(args)) is not None:
+        action = resolve_name(args.action) if isinstance(args.action, str) else args.action
+        if (result := action(args)) is not None:
             print(json.dumps(result))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         sys.stdout = None
         return 141
-    except MemoryError:
-        print("error: out of memory", file=sys.stderr)
-        return 1
-    except (ClioraError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (ClioraError, OSError, MemoryError) as error:
+        print(f"error: {'out of memory' if isinstance(error, MemoryError) else error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted; finished work is kept, and the same command goes on from it", file=sys.stderr)

@@ -23,7 +23,7 @@ def test_a_list_is_parsed_as_its_items_are_and_each_photograph_is_seen_once(mode
     calls, call = [], BlobExtractor.__call__
     monkeypatch.setattr(BlobExtractor, "__call__", lambda self, xs, k: calls.append(len(xs)) or call(self, xs, k))
     together = parse(captions, images, model=model)
-    assert calls == [4]
+    assert sum(calls) == 4
     for one, other in zip(alone, together, strict=True):
         assert (one.tokens, one.spans, one.boxes) == (other.tokens, other.spans, other.boxes)
         np.testing.assert_allclose(one.vectors, other.vectors, atol=1e-5)

@@ -1,7 +1,6 @@
 """The explorer's controls, from Python. test_explorer_browser.py has what needs a browser."""
 
 import io
-from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -9,11 +8,11 @@ from PIL import Image
 
 from cliora import InputError, Parse
 from cliora.apply import Explorer, ParsedCaption
-from cliora.apply.explorer import mistakes
 from cliora.apply.explorer_widgets import describe
 from cliora.corpus import Caption
 from cliora.corpus.types import Constituent, Phrase
 from cliora.evaluation.metrics import reference_spans
+from cliora.figures.exploring import find_mistakes
 from cliora.systems import load_systems
 from cliora.workbook import Settings, Study
 
@@ -36,8 +35,7 @@ def explorer(study):
 
 
 def file(name, content):
-    about = {"name": name, "type": "image/png", "size": len(content), "last_modified": datetime(2020, 1, 1)}
-    return (about | {"content": memoryview(content)},)
+    return ({"name": name, "size": len(content), "content": content},)
 
 
 def test_the_explorers_controls(explorer, study):
@@ -46,7 +44,8 @@ def test_the_explorers_controls(explorer, study):
 
     explorer.failure.index = 1
     worst = explorer.example.value
-    assert mistakes(captions[worst], parses[worst]) == max(map(mistakes, captions, parses))
+    counts = [len(find_mistakes(*pair)) for pair in zip(captions, parses, strict=True)]
+    assert counts[worst] == max(counts)
     assert explorer.parsed[0].spans == parses[worst].spans and explorer.parsed[1].boxes is None
     explorer.example.value = (worst + 1) % len(captions)
     assert explorer.failure.label == "the first system's failures"
@@ -76,7 +75,7 @@ def test_an_error_stays_and_the_old_parse_keeps_its_own_title(explorer):
 
 
 def test_a_fault_in_a_users_parser_is_shown_and_raised(explorer, monkeypatch):
-    monkeypatch.setattr("cliora.apply.explorer.apply", lambda *_: 1 / 0)
+    monkeypatch.setattr("cliora.apply.explorer.apply_all", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         explorer.caption.value = "a star"
     assert "ZeroDivisionError: division by zero" in explorer.message.value

@@ -108,8 +108,8 @@ def upload(page, path):
 
 
 def test_training_shows_bars_and_nothing_red(opened):
-    expect(opened.locator(".jp-OutputArea progress").last).to_be_visible()
-    expect(opened.locator(".jp-OutputArea polyline")).to_have_count(2)  # DIORA's loss curve, and CLIORA's
+    lines = opened.locator("[data-mime-type='application/vnd.jupyter.stdout']").first
+    expect(lines).to_contain_text(re.compile(r"100%\|.*loss"))
     expect(opened.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
 
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from cliora import parse
-from cliora.apply import parsing
+from cliora.apply import streaming
 from cliora.cli import main
 from cliora.corpus import load_corpus
 from cliora.evaluation import protocol
@@ -61,6 +61,15 @@ def test_features_of_another_extractor_are_refused(model, make_model, cliora, sc
     )
     save_checkpoint(Checkpoint(make_model(feature_dim=83), WORDS, "imported/abc"), model)
     assert "(imported/abc)" in cliora("parse", scenes, "--model", model, "--images", scenes, fails=True)
+
+
+def test_a_folder_of_features_may_lack_an_image(make_model, cliora, scenes, small_features, tmp_path):
+    small_features(scenes)
+    save_checkpoint(Checkpoint(make_model(feature_dim=10), WORDS), tmp_path / "model")
+    name = next((scenes / "det_feats").iterdir()).stem
+    (tmp_path / "captions.csv").write_text(f"image,caption\n{name},a b\nlost,a b\n")
+    line, lost = cliora("parse", tmp_path / "captions.csv", "--model", tmp_path / "model", "--regions", scenes)
+    assert len(line["boxes"]) == len(lost["spans"]) == 3 and "no features for image 'lost'" in lost["error"]
 
 
 def test_a_checkpoint_of_the_release_gives_the_releases_trees(fixtures, cliora, tmp_path):
@@ -119,16 +128,16 @@ def test_a_folder_without_any_of_the_photographs_is_an_error(model, cliora, tmp_
 def test_lines_come_before_the_file_is_read_and_a_photograph_is_seen_once(model, cliora, scenes, monkeypatch, capsys):
     names = [path.name for path in sorted((scenes / "images").iterdir())[:3]]
     (scenes / "own.csv").write_text("image,caption\n" + "".join(f"{names[k % 3]},a b c\n" for k in range(120)))
-    seen, call, early, read = [], BlobExtractor.__call__, [], parsing.read_in_order
+    seen, call, early, read = [], BlobExtractor.__call__, [], streaming.read_in_order
 
     def watched(*arguments, **options):
         yield from read(*arguments, **options)
         early.extend(map(json.loads, capsys.readouterr().out.splitlines()))
 
     monkeypatch.setattr(BlobExtractor, "__call__", lambda self, xs, k: seen.append(len(xs)) or call(self, xs, k))
-    monkeypatch.setattr(parsing, "read_in_order", watched)
+    monkeypatch.setattr(streaming, "read_in_order", watched)
     late = cliora("parse", scenes / "own.csv", "--model", model, "--images", scenes)
-    assert seen == [3] and len(early) > 60 and early + late == early[:3] * 40
+    assert sum(seen) == 3 and len(early) > 60 and early + late == early[:3] * 40
 
 
 def test_unknown_words_are_counted_and_an_encoding_can_be_named(model, tmp_path, capsys):

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cliora import InputError
-from cliora.apply.predictions import format_prediction, read_corpus_predictions, read_predictions
-from cliora.corpus import Vocabulary, load_corpus, read_trees
+from cliora.apply.lines import format_prediction
+from cliora.apply.predictions import read_corpus_predictions
+from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, read_trees
 from cliora.evaluation import evaluate, trivial_parses
 from cliora.evaluation.metrics import f1_scores, span_counts, tallies
 from cliora.models import Checkpoint, save_checkpoint
@@ -32,6 +33,10 @@ COOKS_BRACKETS = "( ( two cooks ) ( ( stand in ) ( a kitchen ) ) )"
 def write(path, lines):
     path.write_text("\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines))
     return path
+
+
+def read_predictions(path, captions):
+    return read_corpus_predictions(path, Corpus("trees", path.parent, {"test": captions}))["test"]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +174,8 @@ def test_boxes_in_the_annotations_pixels_need_the_flag(dog, cliora, capsys, tmp_
         ({"boxes": [A, [30, 0, 10, 50]]}, "line 1: [30, 0, 10, 50] is not a box"),
         ({"boxes": [A, [0, 0, float("nan"), 1]]}, "is not a box"),
         ({"boxes": [[0, 0, 0.5, 1]] * 2}, "not as fractions"),
-        ({"tokens": "a dog"}, "a list of strings"),
+        ({"tokens": "a dog"}, "a list of tokens"),
+        ({"tokens": [1] * 6}, "a list of strings"),
         ({"phrases": [[0, 2]]}, "each with a span and a box"),
     ],
 )
@@ -196,9 +202,20 @@ def test_any_json_gives_a_result_or_an_input_error(entry, tmp_path_factory):
     captions = read_trees(write(folder / "trees", [SUNSET]))
     for start in ({}, {"tokens": ["sunset"], "spans": [[0, 1]]}, {"tree": "sunset"}):
         try:
-            assert read_predictions(write(folder / "pred", [start | entry]), captions, False)[0].spans == ((0, 1),)
+            assert read_predictions(write(folder / "pred", [start | entry]), captions)[0].spans == ((0, 1),)
         except InputError as error:
             assert "pred" in str(error)
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["a", "'s", "f(x)", "7", "é", "<unk>"]), min_size=1, max_size=9), min_size=1),
+    st.sampled_from(["json", "brackets"]),
+)
+def test_written_predictions_read_back(tmp_path_factory, sentences, form):
+    captions, path = [Caption(tuple(tokens)) for tokens in sentences], tmp_path_factory.getbasetemp() / "predicted"
+    parses = trivial_parses(captions, "random")
+    path.write_text("\n".join(format_prediction(c, p, form) for c, p in zip(captions, parses, strict=True)))
+    assert read_predictions(path, captions) == parses
 
 
 def test_tallies_add_up_to_f1(scenes):

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from cliora import InputError, parse
-from cliora.apply.applying import SHIPPED_MODEL
+from cliora.apply.loading import SHIPPED_MODEL
 from cliora.boxes import iou
 from cliora.corpus import load_corpus
 from cliora.models import Batch, Checkpoint, Cliora, ModelConfig, load_checkpoint

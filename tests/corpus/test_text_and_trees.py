@@ -5,10 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cliora import InputError
-from cliora.apply.predictions import format_prediction, read_predictions
 from cliora.corpus import Caption, Constituent, Phrase, Vocabulary, read_trees
 from cliora.corpus.text import tokenise
-from cliora.evaluation import trivial_parses
 
 
 @pytest.mark.parametrize(
@@ -144,17 +142,6 @@ def test_any_text_gives_trees_or_a_refusal(tmp_path_factory, pieces):
 def test_the_deepest_allowed_tree_is_read(tmp_path):
     (tmp_path / "trees").write_text("(X " * 400 + "a b" + ")" * 400)
     assert read_trees(tmp_path / "trees")[0].tokens == ("a", "b")
-
-
-@given(
-    st.lists(st.lists(st.sampled_from(["a", "'s", "f(x)", "7", "é", "<unk>"]), min_size=1, max_size=9), min_size=1),
-    st.sampled_from(["json", "brackets"]),
-)
-def test_written_predictions_read_back(tmp_path_factory, sentences, form):
-    captions, path = [Caption(tuple(tokens)) for tokens in sentences], tmp_path_factory.getbasetemp() / "predicted"
-    parses = trivial_parses(captions, "random")
-    path.write_text("\n".join(format_prediction(c, p, form) for c, p in zip(captions, parses, strict=True)))
-    assert read_predictions(path, captions, False) == parses
 
 
 def test_the_vocabulary_is_the_commonest_words_and_unk():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cliora import InputError, Parse
-from cliora.apply.predictions import format_prediction
+from cliora.apply.lines import format_prediction
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import ceilings, evaluate, read_results, summarise, trivial_parses
 from cliora.evaluation.recording import record
@@ -97,7 +97,7 @@ def test_score_gives_the_documented_figures(trees, options, expected, real_data,
     ("predicted", "message"),
     [
         ("( a ( cat runs ) )", "line 1: spells 'a cat runs'"),
-        ("( a ( dog runs ) )\n( a b )", "2 predictions for 1"),
+        ("( a ( dog runs ) )\n( a b )", "line 2: spells 'a b', which is no caption"),
         ('{"tokens": ["a", "dog", "runs"], "spans": [[0, 2], [1, 3]]}', "line 1: span [1, 3] crosses"),
         ('{"tokens": ["a", "dog", "runs"], "spans": [[0, 4]]}', "line 1: [0, 4] is not a half-open span"),
     ],
@@ -121,6 +121,15 @@ def test_rows_replace_their_own_run_and_other_studies_are_set_aside(tmp_path):
     record(tmp_path, {"preset": "laptop"}, rows((0, 50)))
     assert read_results(tmp_path).value.tolist() == [50]
     pd.testing.assert_frame_equal(read_results(next((tmp_path / "earlier").iterdir())), before)
+
+
+def test_the_metrics_import_no_corpus_and_no_model(run_python):
+    done = run_python("""
+        import sys
+        sys.modules.update(dict.fromkeys("torch cliora.corpus cliora.regions cliora.apply".split()))
+        import cliora.evaluation.analysis, cliora.evaluation.attachment
+    """)
+    assert done.returncode == 0, done.stderr[-2000:]
 
 
 def test_a_bad_results_file_is_named(tmp_path):

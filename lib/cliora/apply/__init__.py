@@ -1,6 +1,13 @@
 """A trained model on new captions and photographs: from Python, from the command line, and in the explorer."""
 
-from cliora.aliases import lazy_names
+from importlib import import_module
+from typing import Any
 
 __all__ = ["Explorer", "ParsedCaption"]
-__getattr__ = lazy_names(__name__)
+
+
+def __getattr__(name: str) -> Any:
+    """Both names load torch, which scoring predictions does not need."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".explorer" if name == "Explorer" else ".applying", __name__), name)

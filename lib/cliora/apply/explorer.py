@@ -4,10 +4,9 @@ import html
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,30 +15,23 @@ import ipywidgets as widgets
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cliora.apply.applying import SHIPPED_MODEL, ParsedCaption, apply, extractor_named, read_caption, reads_regions
-from cliora.apply.batches import region_count
+from cliora.apply.applying import ParsedCaption, apply_all, detect
 from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, is_guess, position, thumbnail
+from cliora.apply.loading import extractor_named, load_parser, reads_regions
+from cliora.apply.parsing import read_caption
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
-from cliora.figures import forest, parse_figure
 from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
 from cliora.figures.marks import likely_phrases
 from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
-from cliora.models import Checkpoint, load_checkpoint
 from cliora.regions import Regions
-from cliora.regions.extract import regions_of
 from cliora.storage import atomic
-from cliora.structure import Parse, Span
+from cliora.structure import Span
 from cliora.workbook.study import Study
 
 _SHIPPED, _FAILURES = "shipped", 20
 _NO_FAILURE = -1  # a dropdown whose value is None shows no label
-
-
-def mistakes(caption: Caption, parse: Parse) -> int:
-    """The reference constituents that a parse lacks, and the phrases that it puts in the wrong box."""
-    return len(find_mistakes(caption, parse))
 
 
 def _phrases(parsed: ParsedCaption) -> list[Span] | None:
@@ -57,8 +49,8 @@ class Explorer:
         mirror = study.settings.mirror  # a system that reads the other way has no tree over these captions
         names = [name for name in study.parsers() if study.system(name).fields.get("mirror", mirror) == mirror]
         self._labels = {name: study.system(name).label for name in names} | {_SHIPPED: "Shipped model"}
-        self._checkpoints: dict[str, Checkpoint] = {}
-        self._regions: dict[str | None, Regions] = {}  # of the current picture, by extractor
+        self._checkpoint = cache(lambda name: load_parser(None) if name == _SHIPPED else study.checkpoint(name))
+        self._seen: dict[str, Regions] = {}  # of the current picture
         self._reference, self._busy = study.example, False
         self._picture: Picture | Image.Image | None = None
         self._thumbnail = thumbnail(None)
@@ -67,30 +59,28 @@ class Explorer:
 
         systems = [(label, name) for name, label in self._labels.items()]
         wide = {"flex": "1", "width": "0", "min_width": "0"}
+        menu = partial(widgets.Dropdown, layout=wide)
         self.example = widgets.BoundedIntText(
             study.settings.example, max=len(self._captions) - 1, description="Example", layout={"width": "170px"}
         )
         self.upload = Upload()
         self.caption = widgets.Text(description="Caption", continuous_update=False, layout=wide)
-        self.first = widgets.Dropdown(options=systems, description="System", layout=wide)
-        self.second = widgets.Dropdown(
-            options=systems, index=min(1, len(systems) - 1), description="Against", layout=wide
-        )
-        self.node = widgets.Dropdown(description="Node", layout=wide)
-        self.failure = widgets.Dropdown(description="Worst", layout=wide)
+        self.first = menu(options=systems, description="System")
+        self.second = menu(options=systems, index=min(1, len(systems) - 1), description="Against")
+        self.node, self.failure = menu(description="Node"), menu(description="Worst")
         self.message = widgets.HTML(layout={"min_height": "28px"})
         self._live = ParseView()
 
-        self._on(self.example, self._take_example)
-        self._on(self.failure, self._take_failure, self._take_example)
-        self._on(self.upload, self._take_upload)
-        self._on(self.caption)
-        self._on(self.first, self._rank_failures)
-        self._on(self.second)
-        self.node.observe(lambda _: None if self._busy else self._select(self.node.value), "value")
-        self._live.observe(lambda change: None if self._busy else self._select(tuple(change.new)), "selected")
-        self._live.on_msg(self._download)
-        self._run(self._rank_failures, self._take_example)
+        self._on(self.example, self._take_example, self._parse)
+        self._on(self.failure, self._take_failure, self._take_example, self._parse)
+        self._on(self.upload, self._take_upload, self._rank_failures, self._parse)
+        self._on(self.caption, self._parse)
+        self._on(self.first, self._rank_failures, self._parse)
+        self._on(self.second, self._parse)
+        self._on(self.node, lambda: self._select(self.node.value))
+        self._on(self._live, lambda: self._select((self._live.selected[0], self._live.selected[1])), trait="selected")
+        self._live.on_msg(lambda _, request, __: self._run(partial(self._download, request)))
+        self._run(self._rank_failures, self._take_example, self._parse)
 
     @cached_property
     def view(self) -> widgets.Image:
@@ -129,59 +119,43 @@ class Explorer:
     def _export(self, row: int, suffix: str) -> bytes:
         own, content = self.parsed[row], io.BytesIO()
         if suffix == "tex":
-            return forest(own.tokens, own.spans).encode()
-        figure = parse_figure(own.caption, own.parse, own.picture, phrases=_phrases(own))
-        figure.savefig(content, format=suffix, dpi=300, bbox_inches="tight", pad_inches=0.01)
+            return own.latex().encode()
+        own.figure(_phrases(own)).savefig(content, format=suffix, dpi=300, bbox_inches="tight", pad_inches=0.01)
         return content.getvalue()
 
-    def _download(self, _: Any, request: dict[str, Any], __: Any) -> None:
+    def _download(self, request: dict[str, Any]) -> None:
         row, suffix = request["row"], request["suffix"]
         words = re.findall(r"\w+", " ".join([self._names[row], *self.parsed[row].tokens[:5]]))
-        with self._showing_errors():
-            self._live.send(request | {"name": f"{'-'.join(words)[:60]}.{suffix}"}, [self._export(row, suffix)])
+        self._live.send(request | {"name": f"{'-'.join(words)[:60]}.{suffix}"}, [self._export(row, suffix)])
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         controls = [self.example, self.failure], [self.caption, self.upload], [self.first, self.second, self.node]
         return widgets.VBox([*map(widgets.HBox, controls), self.message, self._live])._repr_mimebundle_(**options)
 
-    def _on(self, control: widgets.Widget, *steps: Callable[[], None]) -> None:
-        control.observe(lambda change: None if self._busy or change.new == () else self._run(*steps), "value")
-
-    @contextmanager
-    def _setting_controls(self) -> Iterator[None]:
-        before, self._busy = self._busy, True
-        try:
-            yield
-        finally:
-            self._busy = before
+    def _on(self, control: widgets.Widget, *steps: Callable[[], None], trait: str = "value") -> None:
+        control.observe(lambda change: None if self._busy or change.new == () else self._run(*steps), trait)
 
     def _run(self, *steps: Callable[[], None]) -> None:
-        """Take the steps, and parse. A failure leaves the last parses, faded, under its message."""
-        self._notes, self.message.value = list[str](), "Working…"
-        with self._showing_errors(), self._setting_controls():
-            for step in (*steps, self._parse):
-                step()
-            self.message.value = html.escape(" ".join(self._notes))
-
-    @contextmanager
-    def _showing_errors(self) -> Iterator[None]:
+        """The controls are deaf meanwhile. A failure leaves the last parses, faded, under its message."""
+        self._busy = True
         try:
-            yield
+            for step in steps:
+                step()
         except Exception as error:  # JupyterLab would hide a traceback in its log
             text = str(error) if isinstance(error, ClioraError) else f"{type(error).__name__}: {error}"
             self.message.value, self._live.stale = f'<b style="color:{WRONG}">{html.escape(text)}</b>', True
             if not isinstance(error, ClioraError):
                 raise
+        finally:
+            self._busy = False
 
     def _select(self, span: Span) -> None:
         """Offer the first system's nodes, and `span` if it is the second's or a mistake's."""
         tokens, spans = self.parsed[0].tokens, dict.fromkeys([*self.parsed[0].spans, span])
         texts = {(i, j): " ".join(tokens[i:j]) for i, j in spans}
         counts = Counter(texts.values())
-        options = tuple((text if counts[text] == 1 else f"{text} ({position(s)})", s) for s, text in texts.items())
-        with self._setting_controls():
-            self.node.options = options
-            self.node.value, self._live.selected = span, list(span)
+        self.node.options = [(text if counts[text] == 1 else f"{text} ({position(s)})", s) for s, text in texts.items()]
+        self.node.value, self._live.selected = span, list(span)
         if "view" in vars(self):
             self.view.value = png_of(self.figure())
 
@@ -196,35 +170,31 @@ class Explorer:
             self.failure.value = _NO_FAILURE
 
     def _take_upload(self) -> None:
-        for file in self.upload.value[-1:]:
-            if file["size"] > self.upload.limit:
-                sizes = f"is {file['size'] / 1e6:.1f} MB; the limit is {self.upload.limit / 1e6:g} MB"
-                raise InputError(f"{file['name']}: {sizes}")
-            with TemporaryDirectory() as folder:
-                (path := Path(folder, "photograph")).write_bytes(file["content"])
-                try:
-                    self._take(Caption(()), Picture(path).open())
-                except InputError as error:
-                    raise InputError(str(error).replace(str(path), file["name"])) from error
-            self.first.value = _SHIPPED
-            self._rank_failures()
+        file, limit = self.upload.value[-1], self.upload.limit
+        if file["size"] > limit:
+            raise InputError(f"{file['name']}: is {file['size'] / 1e6:.1f} MB; the limit is {limit / 1e6:g} MB")
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "photograph")).write_bytes(file["content"])
+            try:
+                self._take(Caption(()), Picture(path).open())
+            except InputError as error:
+                raise InputError(str(error).replace(str(path), file["name"])) from error
+        self.first.value = _SHIPPED
 
     def _take(self, reference: Caption, picture: Picture | Image.Image | None) -> None:
         self._thumbnail = thumbnail(picture)
-        self._reference, self._picture, self._regions = reference, picture, {}
+        self._reference, self._picture, self._seen = reference, picture, {}
 
     def _rank_failures(self) -> None:
         parses = [] if self.first.value == _SHIPPED else self._study.parses(self.first.value)
-        counts = [mistakes(*pair) for pair in zip(self._captions, parses, strict=False)]
-        worst = sorted((index for index, count in enumerate(counts) if count), key=lambda index: -counts[index])
-        named = [
-            (f"{counted(counts[i], 'mistake')}: {' '.join(self._captions[i].tokens)}", i) for i in worst[:_FAILURES]
-        ]
+        counts = [len(find_mistakes(*pair)) for pair in zip(self._captions, parses, strict=False)]
+        worst = sorted((i for i, count in enumerate(counts) if count), key=lambda i: -counts[i])[:_FAILURES]
+        named = [(f"{counted(counts[i], 'mistake')}: {' '.join(self._captions[i].tokens)}", i) for i in worst]
         self.failure.options = [("the first system's failures" if named else "none listed", _NO_FAILURE), *named]
         self.failure.value = _NO_FAILURE
 
     def _parse(self) -> None:
-        caption = self._reference
+        caption, self._notes, self.message.value = self._reference, list[str](), "Working…"
         if not caption.tokens or self.caption.value.split() != list(caption.tokens):
             self.failure.value = _NO_FAILURE  # so that it can be chosen again
             typed = read_caption(self.caption.value, self._study.settings.keep_punctuation, self._study.corpus.language)
@@ -237,24 +207,20 @@ class Explorer:
             self._live.rows = [describe(self._labels[n], own, frame) for n, own in zip(names, self.parsed, strict=True)]
             kept = unchanged and self.node.value in spans
             self._select(self.node.value if kept else next(((i, j) for i, j in spans if j - i in (2, 3)), spans[0]))
+        self.message.value = html.escape(" ".join(self._notes))
 
     def _apply(self, name: str, caption: Caption) -> ParsedCaption:
-        if name not in self._checkpoints:
-            self._checkpoints[name] = (
-                load_checkpoint(SHIPPED_MODEL) if name == _SHIPPED else self._study.checkpoint(name)
-            )
-        checkpoint, picture = self._checkpoints[name], self._picture
-        if picture is None or not reads_regions(checkpoint):
-            return apply(checkpoint, caption, picture)
-        if name != _SHIPPED and caption.image is not None:
-            return apply(checkpoint, caption, picture, self._study.regions_of(name)[caption.image])
-        own = None if name == _SHIPPED else self._study.system(name).extractor
-        weights = None if name == _SHIPPED else self._study.settings.detector_weights
-        extractor = own or extractor_named(checkpoint.extractor, "cpu", Path(weights).expanduser() if weights else None)
-        if extractor is None or (isinstance(picture, Picture) and not picture.path.is_file()):
-            self._notes.append(f"{self._labels[name]} has no features for this picture, so it read the caption alone.")
-            return apply(checkpoint, caption, picture)
-        if extractor.name not in self._regions:
-            pixels, size = (picture.open(), picture.size) if isinstance(picture, Picture) else (picture, None)
-            (self._regions[extractor.name],) = regions_of([(pixels, size)], extractor, region_count(checkpoint))
-        return apply(checkpoint, caption, picture, self._regions[extractor.name])
+        """From the study's regions for a picture of its corpus, and otherwise from the system's extractor."""
+        checkpoint, picture, shipped = self._checkpoint(name), self._picture, name == _SHIPPED
+        own, sees = ParsedCaption(caption, picture=picture), picture is not None and reads_regions(checkpoint)
+        if sees and not shipped and caption.image is not None:
+            own = replace(own, regions=self._study.regions_of(name)[caption.image])
+        elif sees:
+            extractor = None if shipped else self._study.system(name).extractor
+            weights = None if shipped or not (given := self._study.settings.detector_weights) else Path(given)
+            extractor = extractor or extractor_named(checkpoint.extractor, "cpu", weights and weights.expanduser())
+            if extractor and self._thumbnail[0]:  # there are pixels
+                own = detect(checkpoint, extractor, self._seen, own)
+            else:
+                self._notes.append(f"{self._labels[name]} has no features for this picture, and read the text alone.")
+        return apply_all(checkpoint, [own])[0]

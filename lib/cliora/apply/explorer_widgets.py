@@ -2,7 +2,6 @@
 
 import base64
 import io
-from datetime import UTC, datetime
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -24,19 +23,12 @@ FORMATS = {"png": "PNG", "pdf": "PDF", "tex": "LaTeX"}
 _COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]  # none that could pass for the red of a mistake
 
 
-def _asset(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
 class Upload(AnyWidget):
-    """`ipywidgets.FileUpload` for one file of any size. A file of over `limit` bytes arrives without its content."""
+    """A file button that takes more than Jupyter's 10 MiB. A file of over `limit` bytes arrives without its content."""
 
-    _esm = _asset("explorer_upload.js")
-    description = traitlets.Unicode("Photograph").tag(sync=True)
-    accept = traitlets.Unicode("image/*").tag(sync=True)
-    disabled = traitlets.Bool(False).tag(sync=True)
+    _esm = Path(__file__).with_name("explorer_upload.js")
     limit = traitlets.Int(100_000_000).tag(sync=True)
-    value = traitlets.Tuple()
+    value = traitlets.Tuple()  # none, or one dict with a name, a size and the content
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,20 +38,17 @@ class Upload(AnyWidget):
     def _receive(self, _: Any, piece: dict[str, Any], buffers: list[memoryview]) -> None:
         self._content[piece["start"] :] = b"".join(buffers)
         if piece["last"]:
-            content, self._content = memoryview(self._content), bytearray()
-            modified = datetime.fromtimestamp(piece["modified"] / 1000, UTC)
-            about = {key: piece[key] for key in ("name", "type", "size")}
             self.value = ()  # or the same file would be no change
-            self.value = (traitlets.Bunch(about, content=content, last_modified=modified),)
+            self.value = ({"name": piece["name"], "size": piece["size"], "content": bytes(self._content)},)
 
 
 class ParseView(AnyWidget):
     """Draws `rows`, which `describe` makes. A click sets `selected`; a save button sends a message."""
 
-    _esm, _css = _asset("explorer.js"), _asset("explorer.css")
+    _esm, _css = Path(__file__).with_name("explorer.js"), Path(__file__).with_name("explorer.css")
     rows = traitlets.List[dict[str, Any]]().tag(sync=True)
     picture = traitlets.Unicode().tag(sync=True)  # a data URL
-    selected = traitlets.List[int]([0, 1]).tag(sync=True)
+    selected = traitlets.List([0, 1]).tag(sync=True)
     stale = traitlets.Bool(False).tag(sync=True)  # the controls ask for something else, which failed
     formats = traitlets.Dict(FORMATS).tag(sync=True)
 
@@ -90,7 +79,6 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
     named = {phrase.span: merge(phrase.boxes).tolist() for phrase in parsed.caption.phrases if boxes}
     shown = {(i, j): box for (i, j), box in boxes.items() if j - i > 1 or len(tokens) == 1 or (i, j) in named}
     colours = dict(zip(dict.fromkeys(shown.values()), cycle(_COLOURS)))
-
     probabilities = dict(zip(parsed.spans, parsed.probabilities or (), strict=False))
     crossed = crossing(parsed.caption, parsed.parse)
 
@@ -116,6 +104,10 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
             "note": " ".join(note for note, holds in notes.items() if holds),
         }
 
+    def mistake(own: Mistake, lane: int) -> dict[str, Any]:
+        wrong = own.box and own.reference and f"The wrong box. {_overlap(own.box, own.reference)}"
+        return own._asdict() | {"lane": lane, "note": wrong or "A reference constituent that this tree lacks."}
+
     if frame is None and boxes:  # features without pixels
         frame = max(1, *(box[2] for box in boxes.values())), max(1, *(box[3] for box in boxes.values()))
     return {
@@ -126,10 +118,7 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
         "frame": frame,
         "regions": parsed.regions.boxes.tolist() if parsed.regions else [],
         "nodes": [node(span) for span in parsed.spans],
-        "mistakes": [
-            mistake._asdict() | {"lane": lane, "note": _explain(mistake)}
-            for mistake, lane in zip(mistakes, lanes(mistakes), strict=True)
-        ],
+        "mistakes": list(map(mistake, mistakes, lanes(mistakes))),
     }
 
 
@@ -151,12 +140,6 @@ def _summary(parsed: ParsedCaption, mistakes: list[Mistake]) -> str:
     if parsed.unknown_words:
         parts.append("does not know " + ", ".join(f"“{word}”" for word in parsed.unknown_words))
     return " · ".join(parts)
-
-
-def _explain(mistake: Mistake) -> str:
-    if mistake.box is None or mistake.reference is None:
-        return "A reference constituent that this tree lacks."
-    return f"The wrong box. {_overlap(mistake.box, mistake.reference)}"
 
 
 def _overlap(box: Box, reference: Box) -> str:

@@ -1,13 +1,13 @@
 """One caption's prediction as a line of a file: writing ours, and reading any program's. See docs/parsing.md."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, chain
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cliora.corpus.decoding import TextFile
-from cliora.corpus.text import is_punctuation, normalise, read_text
+from cliora.corpus.text import is_punctuation, normalise
 from cliora.corpus.trees import REMARKS, checked_spans, stream_trees
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
@@ -21,15 +21,13 @@ class Line(NamedTuple):
 
     place: str
     tokens: tuple[str, ...]
-    spans: Sequence[Span] | None = None  # None if the line has no tree
+    spans: Sequence[Span] = ()
     image: str | None = None
     nodes: Mapping[Span, Box] = {}
     phrases: Mapping[Span, Box] = {}
 
     def without_punctuation(self) -> "Line":
         keep = [not is_punctuation(token) for token in self.tokens]
-        if all(keep):
-            return self
         at = list(accumulate(keep, initial=0))
 
         def moved(boxes: Mapping[Span, Box]) -> dict[Span, Box]:
@@ -37,11 +35,12 @@ class Line(NamedTuple):
             widest_first = sorted(boxes, key=lambda span: span[0] - span[1])
             return {(at[i], at[j]): boxes[i, j] for i, j in widest_first if at[i] < at[j]}
 
-        tokens = tuple(token for token, kept in zip(self.tokens, keep, strict=True) if kept)
-        spans = self.spans and [(at[i], at[j]) for i, j in self.spans if at[i] < at[j]]
+        spans = [(at[i], at[j]) for i, j in self.spans if at[i] < at[j]]
         # Beside nodes, phrases are exceptions, and that of "a dog ," says nothing of "a dog".
         phrases = {(i, j): box for (i, j), box in self.phrases.items() if not self.nodes or (keep[i] and keep[j - 1])}
-        return Line(self.place, tokens, spans, self.image, moved(self.nodes), moved(phrases))
+        return Line(
+            self.place, tuple(compress(self.tokens, keep)), spans, self.image, moved(self.nodes), moved(phrases)
+        )
 
 
 def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None) -> str:
@@ -52,7 +51,7 @@ def format_prediction(caption: Caption, parse: Parse, form: str, error: str | No
     n, boxes = len(caption.tokens), list(map(_rounded, parse.boxes or ()))
     if form == "brackets":
         words = [token.replace("(", "-LRB-").replace(")", "-RRB-") for token in caption.tokens] if parse.spans else []
-        return _brackets(_nested(parse, words)) if len(words) > 1 else f"( {' '.join(words)} )"
+        return _nested(parse, words, _bracketed) if len(words) > 1 else _bracketed(words)
     entry: dict[str, Any]
     if form == "json":
         entry = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
@@ -84,38 +83,36 @@ def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
     return [{"span": span, "box": _rounded(box)} for span, box in boxes if box != box_by_nodes(span, nodes)]
 
 
+def _bracketed(parts: list[str]) -> str:
+    return f"( {' '.join(parts)} )"
+
+
 def _rounded(box: Box) -> list[float]:
     return [round(float(x), _DECIMALS) for x in box]
 
 
-def _nested(parse: Parse, leaves: Sequence[Any]) -> Any:
-    """The binary tree as nested pairs."""
+def _nested(parse: Parse, leaves: Sequence[Any], join: Callable[[list], Any] = list) -> Any:
+    """The binary tree as nested pairs, or as what `join` makes of each pair."""
     stack: list[Any] = []
     for i, j in reversed(parse.spans):
-        stack.append(leaves[i] if j - i == 1 else [stack.pop(), stack.pop()])
+        stack.append(leaves[i] if j - i == 1 else join([stack.pop(), stack.pop()]))
     return stack[0] if stack else []
 
 
-def _brackets(node: Any) -> str:
-    return node if isinstance(node, str) else f"( {_brackets(node[0])} {_brackets(node[1])} )"
-
-
-def read_prediction_lines(path: Path, keep_punctuation: bool, encoding: str | None) -> list[Line]:
+def read_lines(path: Path, keep_punctuation: bool, encoding: str | None) -> list[Line]:
     """Bracketed trees, or JSON lines: ours, DIORA's or the CLIORA release's."""
     file = TextFile(path, encoding)
-    texts = ((number, text) for number, text in file.filled() if not text.startswith(REMARKS))
-    if (first := next(texts, None)) is None:
+    texts = {f"{path}, line {number}": text for number, text in file.filled() if not text.startswith(REMARKS)}
+    if not (first := next(iter(texts.values()), "")):
         raise InputError(f"{path}: holds no predictions")
-    lines: Iterable[Line]
-    if first[1].startswith("{"):
-        places = ((f"{path}, line {number}", text) for number, text in chain([first], texts))
-        lines = (_from_json(_decoded(text, place), place) for place, text in places)
-    elif first[1].startswith("["):
-        entries = enumerate(_decoded(read_text(path, encoding), str(path)), start=1)
-        lines = (_from_json(entry, f"{path}, item {number}") for number, entry in entries)
+    if first.startswith("{"):
+        lines = [_from_json(_decoded(text, place), place) for place, text in texts.items()]
+    elif first.startswith("["):
+        entries = enumerate(_decoded("\n".join(texts.values()), str(path)), start=1)
+        lines = [_from_json(entry, f"{path}, item {number}") for number, entry in entries]
     else:
-        lines = (Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in stream_trees(file))
-    return list(lines if keep_punctuation else map(Line.without_punctuation, lines))
+        lines = [Line(c.place, c.tokens, [span for span, _ in c.tree or ()]) for _, c in stream_trees(file)]
+    return lines if keep_punctuation else list(map(Line.without_punctuation, lines))
 
 
 def _decoded(text: str, place: str) -> Any:
@@ -127,36 +124,32 @@ def _decoded(text: str, place: str) -> Any:
 
 
 def _from_json(entry: Any, place: str) -> Line:
-    if not isinstance(entry, dict):
-        entry = {}
-    if "tokens" in entry and ("spans" in entry or "phrases" in entry):
-        tokens, image = _tokens(entry["tokens"], place), entry.get("image")
-        spans = checked_spans(entry["spans"], len(tokens), place, inclusive=False) if "spans" in entry else None
-        nodes, phrases = _boxes(spans or [], entry.get("boxes"), place), _phrases(entry, len(tokens), place)
-        if entry.get("error") and not spans:
-            return Line(place, ())
-        return Line(place, tokens, spans, None if image is None else str(image), nodes, phrases)
-    if isinstance(entry.get("tree"), list | str):
-        tokens, spans = _from_nested(entry["tree"], place)
-        if not entry.get("pred_boxes"):  # DIORA's example_id names no image
-            return Line(place, tokens, spans)
-        boxed = checked_spans(entry.get("pred_spans"), len(tokens), place, inclusive=True)
-        image = entry.get("example_id")
-        return Line(
-            place, tokens, spans, None if image is None else str(image), _boxes(boxed, entry["pred_boxes"], place)
-        )
-    raise InputError(f"{place}: expected a JSON object with tokens and spans, with tokens and phrases, or with a tree")
-
-
-def _tokens(words: object, place: str) -> tuple[str, ...]:
-    if not isinstance(words, list) or not set(map(type, words)) <= {str}:
+    match entry:
+        case {"tokens": list(words)} if "spans" in entry or "phrases" in entry:
+            spans = checked_spans(entry.get("spans", []), len(words), place, inclusive=False)
+            image, nodes = entry.get("image"), _boxes(spans, entry.get("boxes"), place)
+        case {"tree": list() | str() as tree}:
+            (words, spans), image, nodes = _from_nested(tree), None, {}
+            if boxes := entry.get("pred_boxes"):  # the release's. DIORA's example_id names no image
+                boxed = checked_spans(entry.get("pred_spans"), len(words), place, inclusive=True)
+                image, nodes = entry.get("example_id"), _boxes(boxed, boxes, place)
+        case _:
+            raise InputError(f"{place}: expected an object with a tree, or with a list of tokens and spans or phrases")
+    if not all(isinstance(word, str) for word in words):
         raise InputError(f"{place}: the tokens must be a list of strings, not {words!r:.60}")
-    return tuple(map(normalise, map(str.strip, words)))
+    if entry.get("error") and not spans:
+        return Line(place, ())
+    try:
+        pairs = [(phrase["span"], phrase["box"]) for phrase in entry.get("phrases") or ()]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{place}: the phrases must be a list of objects, each with a span and a box") from error
+    given = [checked_spans([pair], len(words), place, inclusive=False)[0] for pair, _ in pairs]  # phrases may cross
+    tokens, phrases = tuple(normalise(word.strip()) for word in words), _boxes(given, [box for _, box in pairs], place)
+    return Line(place, tokens, spans, None if image is None else str(image), nodes, phrases)
 
 
-def _from_nested(tree: list | str, place: str) -> tuple[tuple[str, ...], list[Span]]:
-    words, spans = list[object](), []
-    pending: list[Any] = [tree]
+def _from_nested(tree: list | str) -> tuple[list, list[Span]]:
+    words, spans, pending = list[Any](), list[Span](), list[Any]([tree])
     while pending:
         node = pending.pop()
         if isinstance(node, list):
@@ -165,30 +158,16 @@ def _from_nested(tree: list | str, place: str) -> tuple[tuple[str, ...], list[Sp
             words.append(node)
         elif node[0] < len(words):
             spans.append((node[0], len(words)))
-    return _tokens(words, place), spans
+    return words, spans
 
 
-def _phrases(entry: dict[str, Any], n: int, place: str) -> dict[Span, Box]:
-    try:
-        pairs = [(phrase["span"], phrase["box"]) for phrase in entry.get("phrases") or ()]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{place}: the phrases must be a list of objects, each with a span and a box") from error
-    spans = [checked_spans([pair], n, place, inclusive=False)[0] for pair, _ in pairs]  # phrases may cross
-    return _boxes(spans, [box for _, box in pairs], place)
-
-
-def _boxes(spans: list[Span], boxes: object, place: str) -> dict[Span, Box]:
+def _boxes(spans: list[Span], boxes: Any, place: str) -> dict[Span, Box]:
     """The box of each of `spans` that has one."""
-    if not boxes:
-        return {}
-    if not isinstance(boxes, list) or len(boxes) != len(spans):
+    if boxes and not (isinstance(boxes, list) and len(boxes) == len(spans)):
         raise InputError(f"{place}: the boxes must be a list with one for each of the {len(spans)} spans")
-    found = {}
-    for span, box in zip(spans, boxes, strict=True):
-        if box is None:
-            continue
+    given = {span: box for span, box in zip(spans, boxes or (), strict=False) if box is not None}
+    for box in given.values():
         numbers = isinstance(box, list) and all(type(x) in (int, float) and abs(x) < 1e9 for x in box)
         if not numbers or len(box) != 4 or box[2] < box[0] or box[3] < box[1]:
             raise InputError(f"{place}: {box!r:.60} is not a box [x1, y1, x2, y2] with x1 <= x2 and y1 <= y2")
-        found[span] = tuple(box)
-    return found
+    return {span: tuple(box) for span, box in given.items()}

@@ -1,6 +1,5 @@
 """A stored model, and what it needs to read new captions and photographs."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -32,21 +31,21 @@ def load_own(systems: Path | None) -> list[Extractor]:
 
 
 def load_parser(
-    path: Path | None, vocabulary: Path | None = None, word_vectors: str | Path | None = None
+    path: Path | None, vocabulary: Path | None = None, word_vectors: str | None = None, *, boxes: bool = False
 ) -> Checkpoint:
-    """Our checkpoint at `path`, the shipped one by default, or one of the authors' release with its words."""
-    path = path or SHIPPED_MODEL
-    with require(path).open("rb") as file:
+    """Ours at `path`, by default the shipped one, or the authors' with its words. With `boxes`, it must give them."""
+    with require(path := path or SHIPPED_MODEL).open("rb") as file:
         start = file.read(9)
-    if start[8:] != b"{" and start.startswith((b"PK", b"\x80")):  # not safetensors, but PyTorch's own format
-        return _released(path, vocabulary, word_vectors)
-    checkpoint = load_checkpoint(path)
+    theirs = start[8:] != b"{" and start.startswith((b"PK", b"\x80"))  # not safetensors, but PyTorch's own format
+    checkpoint = _released(path, vocabulary, word_vectors) if theirs else load_checkpoint(path)
     if not isinstance(checkpoint.model, Parser):
         raise InputError(f"{path}: this model does not parse captions")
+    if boxes and not reads_regions(checkpoint):
+        raise InputError(f"{path}: this model gives trees only; leave out the images and the regions")
     return checkpoint
 
 
-def _released(path: Path, vocabulary: Path | None, word_vectors: str | Path | None) -> Checkpoint:
+def _released(path: Path, vocabulary: Path | None, word_vectors: str | None) -> Checkpoint:
     if vocabulary is None:
         raise InputError(f"{path}: the release's checkpoints hold no words; give --vocabulary flickr.dic.json")
     index = parse_json(read_text(vocabulary), vocabulary)
@@ -81,36 +80,28 @@ def reads_regions(checkpoint: Checkpoint) -> bool:
     return checkpoint.extractor is not None and not is_ours(type(checkpoint.model))
 
 
-def extractor_named(
-    name: str | None, device: str = "cpu", detector_weights: Path | None = None, own: Iterable[Extractor] = ()
-) -> Extractor | None:
-    """The extractor that makes features of this `name`, among the user's `own` and ours, if there is one.
-
-    `detector_weights` is a folder with OWL-ViT or DINOv2, or a file with a Faster R-CNN.
-    """
-    folder, file = (
-        (detector_weights, None) if detector_weights and detector_weights.is_dir() else (None, detector_weights)
-    )
-    ours: list[Extractor] = [*_pretrained(device, folder), FasterRcnnExtractor(file, device), BlobExtractor()]
-    return next((extractor for extractor in (*own, *ours) if extractor.name == name), None)
+def region_count(checkpoint: Checkpoint) -> int:
+    return checkpoint.record.get("region_count") or 36
 
 
-def extractor_of(
-    checkpoint: Checkpoint, device: str, detector_weights: Path | None, own: Iterable[Extractor] = ()
-) -> Extractor:
-    """The extractor that the model was trained with."""
-    if extractor := extractor_named(checkpoint.extractor, device, detector_weights, own):
+@lru_cache(maxsize=2)  # their models are slow to load
+def extractor_named(name: str | None, device: str = "cpu", weights: Path | None = None) -> Extractor | None:
+    """Which of our extractors makes features of this `name`. `weights` is a folder, or a Faster R-CNN's file."""
+    folder, file = (weights, None) if weights and weights.is_dir() else (None, weights)
+    ours: list[Extractor] = [OwlVitExtractor(device, folder), PatchExtractor(device, folder)]
+    ours += [FasterRcnnExtractor(file, device), BlobExtractor()]
+    return next((extractor for extractor in ours if extractor.name == name), None)
+
+
+def extractor_of(checkpoint: Checkpoint, device: str, weights: Path | None, own: list[Extractor]) -> Extractor:
+    """The extractor that the model was trained with, among the user's `own` and ours."""
+    name = checkpoint.extractor
+    if extractor := next((x for x in own if x.name == name), None) or extractor_named(name, device, weights):
         return extractor
-    trained = f"the model was trained on features ({checkpoint.extractor or 'the authors’ own'})"
-    if detector_weights:
-        raise InputError(f"{detector_weights}: {trained} that this detector does not make")
+    trained = f"the model was trained on features ({name or 'the authors’ own'})"
+    if weights:
+        raise InputError(f"{weights}: {trained} that this detector does not make")
     raise InputError(
         f"{trained} that none of the extractors here makes. Give those features with --regions, the detector with "
         "--detector-weights, or the file that defines the extractor with --systems."
     )
-
-
-@lru_cache(maxsize=1)
-def _pretrained(device: str, folder: Path | None) -> tuple[Extractor, ...]:
-    """The same for all calls, since their models are slow to load."""
-    return OwlVitExtractor(device, folder), PatchExtractor(device, folder)

@@ -1,140 +1,115 @@
-"""What ``cliora parse`` does: a trained model, applied to a file of captions a part at a time."""
+"""`cliora.parse`: captions and photographs from Python."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile
+from typing import Any
 
-from cliora.apply.batches import grouped_examples
-from cliora.apply.loading import extractor_of, load_own, load_parser, reading_of, reads_regions
-from cliora.apply.photographs import Photographs
-from cliora.apply.unknown_words import with_words, word_source
-from cliora.corpus import Caption
-from cliora.corpus.load import Item, read_in_order
+import numpy as np
+from PIL import Image
+
+from cliora.apply.applying import ParsedCaption, apply_all, detect
+from cliora.apply.loading import extractor_of, load_own, load_parser, reading_of
+from cliora.apply.unknown_words import with_words
+from cliora.corpus import Caption, Picture
+from cliora.corpus.pictures import upright
+from cliora.corpus.segmenting import segment
+from cliora.corpus.text import check_length, is_punctuation, tokenise
 from cliora.errors import InputError
-from cliora.models import Checkpoint
-from cliora.progress import log
-from cliora.structure import Parse
-from cliora.training import predict
+from cliora.progress import Progress, log
+from cliora.regions import Regions
 from cliora.training.distributed import pick_device
 
-# Parts double in size: the first line comes soon, and later parts have enough captions of each length for a batch.
-_FIRST_PART, _LARGEST_PART, _LARGEST_WITH_REGIONS = 32, 8192, 1024
-_WARNINGS = 20  # about single captions
+Photograph = str | Path | Image.Image | np.ndarray
 
 
-@dataclass(frozen=True, kw_only=True)
-class ParseRequest:
-    """The command's arguments."""
+def parse(
+    caption: str | Iterable[str],
+    image: Photograph | Iterable[Photograph | None] | None = None,
+    *,
+    model: str | Path | None = None,
+    systems: str | Path | None = None,
+    embed_unknown: bool = False,
+    word_vectors: str | Path | None = None,
+    detector_weights: str | Path | None = None,
+    device: str = "cpu",
+) -> ParsedCaption | list[ParsedCaption]:
+    """Parse a caption, and ground it in `image` if there is one. A list of either gives a list.
 
-    captions: Path
-    encoding: str | None
-    model: Path | None
-    systems: Path | None
-    split: str | None
-    images: Path | None
-    regions: Path | None
-    detector_weights: Path | None
-    vocabulary: Path | None
-    word_vectors: str | None
-    embed_unknown: bool
-    device: str
+    In a list, a bad caption or photograph raises nothing: its result says why in `error`.
 
-
-def parse_captions(request: ParseRequest) -> Iterator[list[tuple[Caption, Parse, str | None]]]:
-    """Every caption in input order, in parts, each with its parse and why it lacks a tree or boxes, if it does."""
-    device, source = pick_device(request.device), request.images or request.regions
-    if request.images and not request.images.is_dir():
-        raise InputError(f"{request.images}: no such folder")
-    own = load_own(request.systems)
-    checkpoint = load_parser(request.model, request.vocabulary, request.word_vectors)
-    if source and not reads_regions(checkpoint):
-        raise InputError(f"{request.model}: this model gives trees only; leave out --images and --regions")
-    items: Iterable[Item] = read_in_order(
-        request.captions, split=request.split, encoding=request.encoding, **reading_of(checkpoint)
-    )
-    if request.embed_unknown:  # the source may be gigabytes, so it is read once, for all the words
-        items = list(items)
-        words = (word for item in items for word in item.caption.tokens)
-        checkpoint = with_words(checkpoint, words, request.word_vectors)
-    checkpoint.model.to(device)
-    report = _Report(checkpoint)
-    with TemporaryFile() if source else nullcontext() as spool:
-        photographs = Photographs(checkpoint, spool) if spool else None
-        if photographs and request.images:
-            photographs.extract(request.images, extractor_of(checkpoint, str(device), request.detector_weights, own))
-        elif photographs and request.regions and request.regions.is_dir():
-            photographs.import_features(request.regions, items := list(items))
-        elif photographs and request.regions:
-            photographs.open_store(request.regions)
-        for part in _parts(items, _LARGEST_WITH_REGIONS if source else _LARGEST_PART):
-            yield [report.note(*line) for line in _parse_part(part, checkpoint, photographs)]
-    if photographs and report.first_problem and not photographs.any_found:
-        raise InputError(f"found none of the captions' images in {source}; {report.first_problem}")
-    report.finish(request.embed_unknown)
-
-
-def _parts(items: Iterable[Item], largest: int) -> Iterator[list[Item]]:
-    items, size = iter(items), _FIRST_PART
-    while part := list(islice(items, size)):
-        yield part
-        size = min(2 * size, largest)
-
-
-def _parse_part(
-    items: list[Item], checkpoint: Checkpoint, photographs: Photographs | None
-) -> Iterator[tuple[Caption, Parse, str | None]]:
-    good = {index: item for index, item in enumerate(items) if not item.problem}
-    found = photographs.regions(good) if photographs else {}
-    regions = {index: own for index, own in found.items() if not isinstance(own, str)}
-    parses: dict[int, Parse] = {}
-    for keys, examples in grouped_examples(checkpoint, {index: item.caption for index, item in good.items()}, regions):
+    Args:
+        image: a file, a PIL image, or an array of uint8 pixels; one for all captions, or one (or None) for each.
+            The first use downloads the detector, which then sees each photograph once.
+        model: a checkpoint, in place of the English model that ships with the package.
+        systems: the Python file that defines the model's class or its extractor, if they are your own. It is run.
+        embed_unknown: read words that the model was not trained on through its pretrained word vectors.
+        word_vectors: where those are, if not where the checkpoint says.
+        detector_weights: a local copy of the detector.
+    """
+    texts, images, alone = _paired(caption, image)
+    photographs = {id(own): _photograph(own) for own in images if own is not None}
+    model, systems, detector_weights = (Path(x).expanduser() if x else None for x in (model, systems, detector_weights))
+    extractors, device = load_own(systems), str(pick_device(device))
+    checkpoint = load_parser(model, boxes=bool(photographs))
+    pending, reading = [], reading_of(checkpoint)
+    for text, own in zip(texts, images, strict=True):
         try:
-            parses.update(zip(keys, predict(checkpoint.model, examples), strict=True))
-        except InputError:  # a user's parser may be unable to read a caption whose photograph is bad
-            if photographs is None or keys[0] in regions:
-                raise
-    for index, item in enumerate(items):
-        parse, own = parses.get(index, Parse(())), found.get(index)
-        if photographs and index in regions:
-            parse = photographs.in_stored_pixels(item, parse)
-        yield item.caption, parse, own if isinstance(own, str) else item.problem
+            pending.append(ParsedCaption(read_caption(text, **reading), picture=photographs.get(id(own))))
+        except InputError as error:
+            pending.append(ParsedCaption(Caption(()), error=str(error)))
+    if embed_unknown:
+        checkpoint = with_words(checkpoint, (word for own in pending for word in own.tokens), word_vectors)
+    checkpoint.model.to(device)
+
+    def look(own: ParsedCaption) -> ParsedCaption:
+        progress.advance()
+        return detect(checkpoint, extractor, seen, own)
+
+    if photographs:
+        extractor, seen = extractor_of(checkpoint, device, detector_weights, extractors), dict[str, Regions]()
+        progress = Progress("regions", sum(not own.error for own in pending))
+    results = apply_all(checkpoint, pending, look if photographs else None)
+    errors = {index: own.error for index, own in enumerate(results) if own.error}
+    if alone and errors:
+        raise InputError(errors[0])
+    if errors:
+        log.warning("%d captions have an error; the first is at index %d: %s", len(errors), *min(errors.items()))
+    if alone and (picture := results[0].picture):  # its pixels outlive its file
+        return replace(results[0], picture=picture.open() if isinstance(picture, Picture) else upright(picture))
+    return results[0] if alone else results
 
 
-class _Report:
-    """Warns of the first bad captions at once, and of the others and the unknown words at the end."""
+def _paired(caption: Any, image: Any) -> tuple[list, list, bool]:
+    """Equally many captions and images, and whether the caller gave no list."""
+    one_caption = isinstance(caption, str) or not isinstance(caption, Iterable)
+    pixels = isinstance(image, np.ndarray) and image.ndim < 4 and image.dtype.kind not in "OU"
+    one_image = pixels or isinstance(image, str) or not isinstance(image, Iterable)
+    texts, images = [caption] if one_caption else list(caption), [image] if one_image else list(image)
+    if not (one_caption or one_image) and len(texts) != len(images):
+        raise InputError(f"{len(images)} images for {len(texts)} captions; give one image, or one for each caption")
+    count = len(images if one_caption else texts)
+    return texts * count if one_caption else texts, images * count if one_image else images, one_caption and one_image
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint, self._words = checkpoint, set(checkpoint.words)
-        self._unknown: Counter[str] = Counter()
-        self._captions = self._problems = self._with_unknown = 0
-        self.first_problem: str | None = None
 
-    def note(self, caption: Caption, parse: Parse, problem: str | None) -> tuple[Caption, Parse, str | None]:
-        self._captions += 1
-        if problem:
-            self._problems += 1
-            self.first_problem = self.first_problem or f"{caption.place}: {problem}"
-            if self._problems <= _WARNINGS:
-                log.warning("%s: %s; its line has no %s", caption.place, problem, "boxes" if parse.spans else "tree")
-        if parse.spans and (unknown := [token for token in caption.tokens if token not in self._words]):
-            self._with_unknown += 1
-            self._unknown.update(unknown)
-        return caption, parse, problem
+def _photograph(image: object) -> Picture | Image.Image:
+    if isinstance(image, str | Path):
+        return Picture(Path(image).expanduser())
+    if isinstance(image, Image.Image):
+        return image
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"an image must be a file, a PIL image or an array, not {type(image).__name__}")
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)) or not image.size:
+        raise InputError(f"an image array must be uint8, [H, W] or [H, W, 3 or 4]; not {image.dtype}, {image.shape}")
+    return Image.fromarray(image)
 
-    def finish(self, embedded: bool) -> None:
-        if self._problems > _WARNINGS:
-            log.warning("%d of %d lines have no tree or no boxes", self._problems, self._captions)
-        if self._unknown:
-            can_embed = word_source(self._checkpoint) and not embedded
-            log.warning(
-                "unknown words, read as <unk>: %d, in %d of %d captions (%s)%s",
-                self._unknown.total(),
-                self._with_unknown,
-                self._captions,
-                ", ".join(f"{word!r:.30}" for word, _ in self._unknown.most_common(5)),
-                ". --embed-unknown reads them through the model's pretrained word vectors" if can_embed else "",
-            )
+
+def read_caption(text: str, keep_punctuation: bool, language: str | None, mirror: bool = False) -> Caption:
+    if not isinstance(text, str):
+        raise InputError(f"a caption must be text, not {text!r:.60}")
+    caption = segment(Caption(tokenise(text)), language)
+    if all(map(is_punctuation, caption.tokens)):
+        raise InputError(f"the caption {text!r:.60} has no words")
+    caption = caption if keep_punctuation else caption.without_punctuation()
+    check_length(caption.tokens, f"{text!r:.40}…")
+    return caption.mirrored() if mirror else caption

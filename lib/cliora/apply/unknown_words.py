@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +31,11 @@ def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path 
     """
     if (recorded := word_source(checkpoint)) is None:
         raise InputError("only a model with frozen pretrained word vectors can embed unknown words")
-    source, old = source or recorded, checkpoint.words
-    if not (wanted := sorted(set(words) - set(old))):
+    source, old, known = source or recorded, checkpoint.words, set(checkpoint.words)
+    if not (wanted := sorted(set(words) - known)):
         return checkpoint
     found = read_vectors([*old, *wanted], source)
-    model = deepcopy(checkpoint.model)
-    table = model.get_submodule("words").get_parameter("weight").detach().cpu()  # [V, E]
+    table = checkpoint.model.get_submodule("words").get_parameter("weight").detach().cpu()  # [V, E]
     shared = [index for index, word in enumerate(old) if word in found and word != UNKNOWN]
     wrong = InputError(f"{source}: these are not the model's word vectors; name its own with --word-vectors")
     if len(shared) < 3 or len(found[old[shared[0]]]) != table.shape[1]:
@@ -49,20 +49,20 @@ def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path 
     if not new:
         return checkpoint
     rows = torch.from_numpy(scale * np.stack([found[word] for word in new]) + shift).float()
+
+    # Each of the model's tables grows by the new words.
+    model, pad = deepcopy(checkpoint.model), partial(nn.functional.pad, pad=(0, 0, 0, len(new)))
     model.words = nn.Embedding.from_pretrained(torch.cat([table, rows]))
     model.config = replace(model.config, vocabulary_size=len(old) + len(new))
     if isinstance(model, Cliora):
         if model.own_query is not None:
-            model.own_query = nn.Embedding.from_pretrained(
-                nn.functional.pad(model.own_query.weight, (0, 0, 0, len(new)))
-            )
+            model.own_query = nn.Embedding.from_pretrained(pad(model.own_query.weight))
         # Only the model's own words count as singulars, or a caption's boxes would depend on the other captions.
-        known = set(old)
         singulars = (known & {word[:-1], word[:-2], word[:-3] + "y"} for word in new)
         marks = [plurals([word, *own])[:1] for word, own in zip(new, singulars, strict=True)]
         model.plural = torch.cat([model.plural.cpu(), *marks])
         if model.teacher is not None:
-            model.teacher.emission = nn.functional.pad(model.teacher.emission, (0, 0, 0, len(new)), value=1)
+            model.teacher.emission = pad(model.teacher.emission, value=1)
         if model.lexicon is not None:
-            model.lexicon.sums = nn.functional.pad(model.lexicon.sums, (0, 0, 0, len(new)))
+            model.lexicon.sums = pad(model.lexicon.sums)
     return replace(checkpoint, model=model, words=(*old, *new))

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from cliora.boxes import area, iou, merge
-from cliora.corpus.types import Caption, Corpus
-from cliora.errors import InputError, unknown_name
-from cliora.evaluation.metrics import MIN_IOU, hits, reference_spans, scored_spans
+from cliora.errors import unknown_name
+from cliora.evaluation.metrics import MIN_IOU, hits, paired, reference_spans, scored_spans
 from cliora.structure import Parse, Span
 
-if TYPE_CHECKING:  # that package loads torch
+if TYPE_CHECKING:
+    from cliora.corpus import Caption, Corpus
     from cliora.regions import RegionStore
 
 SIZES = ("smallest", "small", "large", "largest")
@@ -23,7 +23,9 @@ _COLUMNS = {
 }  # fmt: skip
 
 
-def outcomes(corpus: Corpus, split: str, parses: Sequence[Parse], regions: "RegionStore | None" = None) -> pd.DataFrame:
+def outcomes(
+    corpus: "Corpus", split: str, parses: Sequence[Parse], regions: "RegionStore | None" = None
+) -> pd.DataFrame:
     """A row for each boxed phrase, and for each scored span of the reference or the predicted tree.
 
     Columns, which are missing values where they do not apply:
@@ -39,11 +41,9 @@ def outcomes(corpus: Corpus, split: str, parses: Sequence[Parse], regions: "Regi
     if split not in corpus.splits:
         raise unknown_name("split", split, corpus.splits)
     captions, rows = corpus.splits[split], []
-    if len(captions) != len(parses):
-        raise InputError(f"{len(parses)} parses for {len(captions)} captions")
     pictures = {c.image: corpus.pictures.get(c.image or "") for c in captions if c.phrases}
     sizes = {k: p.size or (p.open().size if p.path.is_file() else None) for k, p in pictures.items() if p}
-    for index, (caption, parse) in enumerate(zip(captions, parses, strict=True)):
+    for index, (caption, parse) in enumerate(paired(captions, parses)):
         boxes = regions[caption.image].boxes if regions is not None and caption.phrases and caption.image else None
         phrases = _phrases(caption, parse, boxes, sizes.get(caption.image))
         for (i, j), found in (*phrases, *_constituents(caption, parse)):
@@ -54,7 +54,7 @@ def outcomes(corpus: Corpus, split: str, parses: Sequence[Parse], regions: "Regi
 
 
 def _phrases(
-    caption: Caption, parse: Parse, regions: np.ndarray | None, size: tuple[int, int] | None
+    caption: "Caption", parse: Parse, regions: np.ndarray | None, size: tuple[int, int] | None
 ) -> Iterator[tuple[Span, dict[str, Any]]]:
     nodes, n = dict(zip(parse.spans, parse.boxes or (), strict=False)), len(caption.tokens)
     reference = {(0, n), *((i, i + 1) for i in range(n)), *reference_spans(caption)}
@@ -75,7 +75,7 @@ def _phrases(
         yield span, row | ({"box_share": float(area(box)) / (size[0] * size[1])} if size else {})
 
 
-def _constituents(caption: Caption, parse: Parse) -> Iterator[tuple[Span, dict[str, Any]]]:
+def _constituents(caption: "Caption", parse: Parse) -> Iterator[tuple[Span, dict[str, Any]]]:
     if caption.tree is None or not parse.spans:
         return
     reference, predicted = reference_spans(caption), scored_spans(parse.spans, len(caption.tokens))

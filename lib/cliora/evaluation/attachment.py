@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
-from cliora.corpus.types import Caption
 from cliora.errors import InputError
-from cliora.evaluation.metrics import reference_spans
+from cliora.evaluation.metrics import paired, reference_spans
 from cliora.structure import Parse
+
+if TYPE_CHECKING:
+    from cliora.corpus import Caption
 
 ATTACHMENT = "attachment_accuracy"
 
 
-def attachment_outcomes(pairs: Sequence[Caption], parses: Sequence[Parse]) -> list[float]:
+def attachment_outcomes(pairs: Sequence["Caption"], parses: Sequence[Parse]) -> list[float]:
     """For each caption: 1 if its parse has more spans of its own tree than of its partner's, 0 if fewer, else ½.
 
     Captions 2k and 2k + 1 of `pairs` are partners: the same words, with another image and another tree. So a parser
     that gives both one tree, whichever it is, scores exactly one half on the two.
     """
-    if len(pairs) != len(parses) or len(pairs) % 2:
-        raise InputError(f"{len(parses)} parses for {len(pairs)} captions; minimal pairs need an even number of both")
+    if len(pairs) % 2:
+        raise InputError(f"{len(pairs)} captions cannot be minimal pairs, which need an even number")
     outcomes = []
-    for index, (caption, parse) in enumerate(zip(pairs, parses, strict=True)):
+    for index, (caption, parse) in enumerate(paired(pairs, parses)):
         partner = pairs[index ^ 1]
         own, other = reference_spans(caption), reference_spans(partner)
         if caption.tokens != partner.tokens or own == other:
@@ -30,12 +33,12 @@ def attachment_outcomes(pairs: Sequence[Caption], parses: Sequence[Parse]) -> li
     return outcomes
 
 
-def attachment_scores(pairs: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:
+def attachment_scores(pairs: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, float]:
     """``attachment_accuracy``, the mean of `attachment_outcomes` from 0 to 100, if there are any pairs."""
     return {ATTACHMENT: 100 * fmean(attachment_outcomes(pairs, parses))} if pairs else {}
 
 
-def attachment_tallies(pairs: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, list[list[float]]]:
+def attachment_tallies(pairs: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, list[list[float]]]:
     """As `tally_by_image` gives them for the other metrics."""
     by_image: dict[str | None, list[float]] = {}
     for caption, outcome in zip(pairs, attachment_outcomes(pairs, parses), strict=True):

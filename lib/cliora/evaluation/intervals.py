@@ -2,20 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cliora.corpus.types import Caption
 from cliora.errors import InputError
 from cliora.evaluation.metrics import tallies
 from cliora.structure import Parse
+
+if TYPE_CHECKING:
+    from cliora.corpus import Caption
 
 Seeds = Sequence[Sequence[Parse]]
 
 
 def paired_gain(
-    captions: Sequence[Caption], system: Seeds, control: Seeds, metric: str = "corpus_f1"
+    captions: Sequence["Caption"], system: Seeds, control: Seeds, metric: str = "corpus_f1"
 ) -> dict[str, float]:
     """The mean over seeds of `system`'s score less `control`'s: ``gain``, and its 95% interval ``low``, ``high``.
 
@@ -27,7 +30,7 @@ def paired_gain(
     return gain_interval(np.array(sides[0]), np.array(sides[1]))
 
 
-def tally_by_image(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, list[list[float]]]:
+def tally_by_image(captions: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, list[list[float]]]:
     """For each metric, [images, 2]: the numerator and the denominator that each image's captions add to it."""
     rows: dict[str | int, int] = {}
     images = [rows.setdefault(caption.image or index, len(rows)) for index, caption in enumerate(captions)]

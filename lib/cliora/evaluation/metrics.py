@@ -1,17 +1,20 @@
 """Bracketing F1, recall by label and length, grounding accuracy and CCRR (Section 2)."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import fsum
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cliora.boxes import iou, merge
-from cliora.corpus.types import Caption, Phrase
 from cliora.errors import InputError
 from cliora.structure import Parse, Span
+
+if TYPE_CHECKING:
+    from cliora.corpus import Caption, Phrase
 
 MIN_IOU = 0.5
 LABELS = ("NP", "VP", "PP", "SBAR", "ADJP", "ADVP")  # those of Figure 3
@@ -31,11 +34,17 @@ def scored_spans(spans: Iterable[Span], n: int) -> set[Span]:
     return {(i, j) for i, j in spans if 1 < j - i < n}
 
 
-def reference_spans(caption: Caption) -> set[Span]:
+def reference_spans(caption: "Caption") -> set[Span]:
     return scored_spans((span for span, _ in caption.tree or ()), len(caption.tokens))
 
 
-def span_counts(caption: Caption, parse: Parse) -> tuple[int, int, int]:
+def paired(captions: Sequence["Caption"], parses: Sequence[Parse]) -> Iterator[tuple["Caption", Parse]]:
+    if len(captions) != len(parses):
+        raise InputError(f"{len(parses)} parses for {len(captions)} captions")
+    return zip(captions, parses, strict=True)
+
+
+def span_counts(caption: "Caption", parse: Parse) -> tuple[int, int, int]:
     """How many spans are shared, predicted and in the reference."""
     reference, predicted = reference_spans(caption), scored_spans(parse.spans, len(caption.tokens))
     return len(reference & predicted), len(predicted), len(reference)
@@ -47,18 +56,15 @@ def f1_scores(counts: Sequence[tuple[int, int, int]]) -> dict[str, float]:
     def f1(shared: int, predicted: int, reference: int) -> float:
         return 200 * shared / (predicted + reference) if predicted + reference else 100.0
 
-    return {
-        "corpus_f1": f1(*map(sum, zip(*counts, strict=True))),
-        "sentence_f1": fmean(f1(*c) for c in counts),
-    }
+    return {"corpus_f1": f1(*map(sum, zip(*counts, strict=True))), "sentence_f1": fmean(f1(*c) for c in counts)}
 
 
-def hits(boxes: ArrayLike, phrase: Phrase) -> np.ndarray:
+def hits(boxes: ArrayLike, phrase: "Phrase") -> np.ndarray:
     """Which of `boxes` […, 4] ground `phrase`, by the merged-box rule."""
     return iou(boxes, merge(phrase.boxes)) >= MIN_IOU
 
 
-def tallies(caption: Caption, parse: Parse) -> dict[str, tuple[float, int]]:
+def tallies(caption: "Caption", parse: Parse) -> dict[str, tuple[float, int]]:
     """One caption's (numerator, denominator) of each metric that it counts towards.
 
     Every score is 100 · Σ numerators / Σ denominators. Only corpus F1 can have a denominator of 0, and is then 100.
@@ -89,17 +95,15 @@ def tallies(caption: Caption, parse: Parse) -> dict[str, tuple[float, int]]:
     return found
 
 
-def evaluate(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:
+def evaluate(captions: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, float]:
     """Every metric that the references and the parses allow.
 
     With reference trees: ``corpus_f1``, ``sentence_f1``, ``recall_<label>`` and ``recall_length_<words>``.
     With boxed phrases and grounded parses: ``grounding_accuracy``, ``grounding_accuracy_any_box`` and, if the
     parses have trees, ``ccrr``.
     """
-    if len(captions) != len(parses):
-        raise InputError(f"{len(parses)} parses for {len(captions)} captions")
     by_metric: dict[str, list[tuple[float, int]]] = defaultdict(list)
-    for number, (caption, parse) in enumerate(zip(captions, parses, strict=True), start=1):
+    for number, (caption, parse) in enumerate(paired(captions, parses), start=1):
         n = len(caption.tokens)
         if (covered := max((j for _, j in parse.spans or parse.phrase_boxes or ()), default=0)) != n:
             raise InputError(f"caption {number} has {n} words, but its parse covers {covered}")

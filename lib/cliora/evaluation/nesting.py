@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cliora.boxes import area, merge
-from cliora.corpus.types import Caption
-from cliora.errors import InputError
+from cliora.evaluation.metrics import paired
 from cliora.structure import Parse, Span
+
+if TYPE_CHECKING:
+    from cliora.corpus import Caption
 
 _INSIDE = 0.9  # of a box's area
 
@@ -39,22 +42,19 @@ def lies_within(boxes: ArrayLike) -> np.ndarray:
     return inside & ~inside.T
 
 
-def nesting_scores(captions: Sequence[Caption], parses: Sequence[Parse]) -> dict[str, float]:
+def nesting_scores(captions: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, float]:
     """The percentage of the boxed phrases with a parent in the parse's tree whose box lies within that parent's.
 
     ``nesting`` is for the parses' boxes, and ``nesting_reference`` for the reference boxes of the same pairs. Each
     has a ``…_shuffled`` control: its mean over all ways to deal a caption's boxes out to its phrases.
     """
-    if len(captions) != len(parses):
-        raise InputError(f"{len(parses)} parses for {len(captions)} captions")
     outcomes: dict[str, list[float]] = defaultdict(list)
-    for caption, parse in zip(captions, parses, strict=True):
+    for caption, parse in paired(captions, parses):
         references = {phrase.span: phrase.boxes for phrase in caption.phrases}
         if parse.boxes is None or not (pairs := parent_phrases(list(references), parse.spans)):
             continue
-        sides: dict[str, list]
-        sides = {"nesting": [*map(parse.ground, references)], "nesting_reference": [*map(merge, references.values())]}
-        for name, boxes in sides.items():
+        found, merged = np.array([*map(parse.ground, references)]), np.array([*map(merge, references.values())])
+        for name, boxes in (("nesting", found), ("nesting_reference", merged)):
             within, m = lies_within(boxes), len(references)
             outcomes[name] += [float(within[pair]) for pair in pairs]
             outcomes[f"{name}_shuffled"] += [within.sum() / (m * (m - 1))] * len(pairs)
