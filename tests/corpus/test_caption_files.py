@@ -5,6 +5,7 @@ import io
 import json
 import unicodedata
 from contextlib import suppress
+from unittest.mock import MagicMock, Mock
 
 import pytest
 from hypothesis import given
@@ -159,9 +160,12 @@ def test_stray_quotes_merge_no_rows(text, expected, tmp_path):
         ("a.txt", "(S (N dogs (lemma dog)) (V run (lemma run)))", "more than their words"),
         ("a.txt", "(NP (NP 바다/NNG) (NP 풍경/NNG + ./SF))", "more than their words"),
         ("a.txt", "#begin document (a); part 000\na 0 0 Dogs NNS (TOP*)", "CoNLL"),
+        ("a.txt", "1#0\ta dog\tblurry\n", "line 1: a table needs a header"),
+        ("a.txt", "Parsed today\n(S (N dogs) (V run))\n(S (N cats) (V sit))\n", "line 1: a tree must start"),
+        ("a.csv", "image,caption\n", "holds no captions"),
         ("a.xlsx", "PK\3\4", "spreadsheet"),
     ],
-    ids=range(22),
+    ids=range(25),
 )
 def test_an_ambiguous_file_is_refused_with_its_place(name, text, message, tmp_path):
     (tmp_path / name).write_text(text, "utf-8")
@@ -199,6 +203,16 @@ def test_a_column_of_splits_is_honoured(column, tmp_path):
 def test_a_numbered_id_and_a_space_come_before_a_caption(image, tmp_path):
     (tmp_path / "a.txt").write_text(f"{image} A heron waits.\n")
     assert read(tmp_path / "a.txt") == [("COCO_train2014_000000000900", ("a", "heron", "waits"))]
+
+
+def test_a_spreadsheet_has_a_sheet_for_each_split(monkeypatch, tmp_path):
+    rows = {"Train": [["", ""], ["image", "caption"], [7.0, "a dog"]], "Notes": [["hello"]]}
+    rows["val"] = [["image", "caption"], [8.0, "a cat"]]
+    book = MagicMock(sheet_names=list(rows))
+    book.__enter__.return_value = book
+    book.get_sheet_by_name = lambda name: Mock(to_python=lambda **_: rows[name])
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", Mock(from_path=lambda _: book))
+    assert [(c.image, c.split) for c in read_caption_file(tmp_path / "a.xlsx")[1]] == [("7", "train"), ("8", "val")]
 
 
 def test_a_drawn_split_is_by_image_and_ignores_the_order_of_rows(tmp_path):

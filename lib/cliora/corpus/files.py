@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from cliora.corpus.decoding import TextFile, inner_suffix
@@ -18,11 +18,11 @@ from cliora.errors import InputError
 SAMPLE = 200  # the lines or captions that a file is judged by
 _ID = rf"-?\d[\d.]*+|(?=[^\s,;]*\d{{3}})[\w./\\#-]++|\S+{IMAGE_SUFFIX}"
 _IDS = re.compile(rf"(?:(?:{_ID})(?:[\s,;]+|$))++", re.ASCII)
-_TABLE_ROW = re.compile(rf'\S{IMAGE_SUFFIX}(#\d|"?\s*[,;\t|])|[,;\t|]\s*\S+{IMAGE_SUFFIX}"?$')
-_FILE, _ADDRESS = rf"(?P<image>[^\t,;|]+?{IMAGE_SUFFIX})", r'"?(?P<image>https?://[^\s"]+)"?'
+_TABLE_ROW = re.compile(rf'\S#\d+\t|\S{IMAGE_SUFFIX}(#\d|"?\s*[,;\t|])|[,;\t|]\s*\S+{IMAGE_SUFFIX}"?$')
+_FILE, _ADDRESS = rf"(?P<image>[^\t,;|]+?{IMAGE_SUFFIX})", r'"?(?P<image>(?i:https?)://[^\s"]+)"?'
 # The layouts that need no header: each one's name, and the pattern of its lines.
 _LINE_LAYOUTS = (
-    ("Flickr token file", r'"?(?P<image>[^\s,;|]+?|[^\t,;|]+?\.\w+)(#enc)?#\d+"?([\t,;| ]|$)(?P<caption>.*)'),
+    ("Flickr token file", r'"?(?P<image>[^\s,;|]+?|[^\t,;|]+?\.\w+)(#enc)?#\d+"?([\t,;| ]|$)(?P<caption>[^\t]*)'),
     ("Kaggle's Flickr30k table", rf"{_FILE}\| \d[| ](?P<caption>.*)"),  # one of its rows lacks the second pipe
     ("captions with addresses", rf"(?P<caption>[^\t]*)\t *{_ADDRESS} *(\t.*)?"),
     ("captions with addresses", rf"{_ADDRESS} *\t(?P<caption>[^\t]*)(\t.*)?"),
@@ -41,9 +41,15 @@ class IdList(InputError):
 
 def read_caption_file(path: Path, *, encoding: str | None = None) -> tuple[str, Iterator[Caption]]:
     """The kind of file that `path` is, and its captions in order, which are tokenised as they are asked for."""
-    if path.suffix.lower() in SPREADSHEETS:
-        return "table", read_spreadsheet(path)
-    file = TextFile(path, encoding)
+    spreadsheet = path.suffix.lower() in SPREADSHEETS
+    kind, captions = ("table", read_spreadsheet(path)) if spreadsheet else _recognise(TextFile(path, encoding))
+    if (first := next(captions, None)) is None:
+        raise InputError(f"{path}: holds no captions")
+    return kind, chain([first], captions)
+
+
+def _recognise(file: TextFile) -> tuple[str, Iterator[Caption]]:
+    path = file.path
     if not (lines := [line for _, line in islice(file.filled(), SAMPLE)]):
         raise InputError(f"{path}: holds no captions")
     if re.match(r'\{\s*["}]|\[\s*["{\[]', " ".join(lines[:2])) or inner_suffix(path) in (".json", ".jsonl"):
@@ -58,12 +64,11 @@ def read_caption_file(path: Path, *, encoding: str | None = None) -> tuple[str, 
             f"{path}: holds ids or numbers, such as {lines[-1][:40]!r}, and no captions. "
             "Flickr30k Entities' lists of image ids need its Sentences/ folder beside them"
         )
-    table = read_table(file)
-    for kind, pattern in _LINE_LAYOUTS:
-        if (not table or "Kaggle" in kind) and 2 * sum(bool(re.fullmatch(pattern, x)) for x in lines) >= len(lines):
-            return kind, _matching_lines(file, kind, re.compile(pattern))
-    if table:
+    if not lines[0].startswith("image_name| comment_number|") and (table := read_table(file)):  # Kaggle's is below
         return "table", table
+    for kind, pattern in _LINE_LAYOUTS:
+        if 2 * sum(bool(re.fullmatch(pattern, line)) for line in lines) >= len(lines):
+            return kind, _matching_lines(file, kind, re.compile(pattern))
     if inner_suffix(path) in (".csv", ".tsv") or any(map(_TABLE_ROW.search, lines)):
         raise InputError(
             f"{path}, line {next(file.filled())[0]}: a table needs a header that names its columns, such as 'image' "
@@ -91,7 +96,9 @@ def _matching_lines(file: TextFile, kind: str, pattern: re.Pattern) -> Iterator[
 def _are_trees(lines: list[str]) -> bool:
     """Tells trees from captions of which the first happens to open with a remark in brackets."""
     opened, ended = sum(line.count("(") for line in lines), sum(line.endswith(")") for line in lines)
-    return bool(lines) and lines[0].startswith("(") and (opened > len(lines) or 2 * ended > len(lines))
+    if lines and lines[0].startswith("("):
+        return opened > len(lines) or 2 * ended > len(lines)
+    return 2 * sum(line.endswith("))") for line in lines) > len(lines)  # so that what stands above them is refused
 
 
 def read_caption_files(folder: Path, encoding: str | None) -> tuple[str, dict[Path, list[Caption]], list[str]]:

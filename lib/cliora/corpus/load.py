@@ -1,6 +1,6 @@
 """Recognising a corpus by its content."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -114,18 +114,22 @@ def _read(
         raise InputError(f"{path}: no such file or folder")
     layout = ENTITIES if (path / "Sentences").is_dir() else SPLIT_FILES
     splits, pictures = (read_entities if layout == ENTITIES else read_split_files)(path, encoding)
-    if splits and image_folder:
+    if not splits:
+        return _read_own(path, words, encoding, image_folder)
+    if image_folder:
         raise InputError(f"{path}: this layout ({layout}) has its own place for images; leave out the image folder")
-    if splits:
-        captions = []
-        for split, own in splits.items():
-            own = words(own)
-            # Trees are matched by position, which only means something in a split that the corpus itself defines.
-            if trees := split_file(path, split, "trees/{}.txt", "{}_ground-truth.txt"):
-                own = list(with_trees(own, TextFile(trees, encoding), keep_punctuation))
-            captions += [replace(caption, split=split) for caption in own]
-        return Corpus(corpus_name(path), path, {}, pictures, layout), captions
+    captions = []
+    for split, own in splits.items():
+        own = words(own)
+        # Trees are matched by position, which only means something in a split that the corpus itself defines.
+        if trees := split_file(path, split, "trees/{}.txt", "{}_ground-truth.txt"):
+            own = list(with_trees(own, TextFile(trees, encoding), keep_punctuation))
+        captions += [replace(caption, split=split) for caption in own]
+    return Corpus(corpus_name(path), path, {}, pictures, layout), captions
 
+
+def _read_own(path: Path, words: Callable, encoding: str | None, images: Path | None) -> tuple[Corpus, list[Caption]]:
+    """As `_read`, for a user's own caption files, whose pictures must be found and whose splits may be missing."""
     if path.is_dir():
         folder, (layout, files, passed_over) = path, read_caption_files(path, encoding)
         if (path / "trees").is_dir() and not any(file.parent.name == "trees" for file in files):
@@ -135,9 +139,8 @@ def _read(
         folder = beside.parent if beside.name == "annotations" else path.parent
         layout, found = read_caption_file(path, encoding=encoding)
         files, passed_over = {path: list(found)}, []
-    given, pictures = _with_pictures(words(with_given_splits(files)), folder := image_folder or folder)
-    if not given:
-        raise InputError(f"{path}: holds no captions")
+    folder = images or folder
+    given, pictures = _with_pictures(words(with_given_splits(files)), folder)
     drawn = iter(draw_splits([caption for caption in given if not _unusable(caption)]))
     captions = [caption if _unusable(caption) else replace(caption, split=next(drawn)) for caption in given]
     held = [new.split for new, old in zip(captions, given, strict=True) if new.split not in (old.split, "train")]

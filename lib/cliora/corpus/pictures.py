@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -93,10 +94,15 @@ class PictureFinder:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._files = folder, defaultdict(list)
-        for path in files_within(folder):
+        self._folder = folder
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for path in files_within(self._folder):
             if path.suffix.lower() in SUFFIXES:
-                self._files[image_key(path.name)].append(path)
+                files[image_key(path.name)].append(path)
+        return files
 
     def __call__(self, name: str) -> Picture:
         # An address's last part, such as image.jpg, need not tell it from another; and no file has a name so long.
