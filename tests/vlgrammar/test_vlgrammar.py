@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +12,7 @@ from cliora.comparison import PcfgConfig
 from cliora.models import Checkpoint, load_checkpoint, save_checkpoint
 from cliora.systems.catalogue import PART_SYSTEMS
 from cliora.vlgrammar.batches import Objects, augment, nearest_neighbours, unit_range
-from cliora.vlgrammar.clustering import ClusteringConfig, Pairs, PartClusters, resnet18
+from cliora.vlgrammar.clustering import ClusteringConfig, PartClusters, resnet18
 from cliora.vlgrammar.model import VlGrammar, VlGrammarConfig, shortest_spans
 
 WORDS = PcfgConfig(vocabulary_size=20, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
@@ -74,10 +77,36 @@ def test_the_backbone_has_the_published_number_of_weights():
     assert sum(weight.numel() for weight in resnet18(64).parameters()) == 11_689_512 - colour - classifier
 
 
+GRADIENTS = """
+import copy, torch
+from cliora.vlgrammar.clustering import resnet18
+
+torch.manual_seed(0)
+for threads in (1, 2):
+    torch.set_num_threads(threads)
+    for width, side, count in ((4, 32, 11), (4, 32, 37), (8, 32, 17), (8, 64, 11)):
+        single, parts = resnet18(width), torch.rand(count, 1, side, side)
+        double = copy.deepcopy(single).double()
+        single(parts).sin().sum().backward()
+        double(parts.double()).sin().sum().backward()
+        for (name, found), expected in zip(single.named_parameters(), double.parameters()):
+            error = (found.grad - expected.grad).norm() / expected.grad.norm()
+            assert error < 0.1, (threads, width, side, count, name, error)  # a ReLU that rounding flips gives 0.03
+"""
+
+
+@pytest.mark.parametrize("instructions", ["AVX2", "ALL"])
+def test_a_narrow_backbones_gradients_are_those_of_float64(instructions):
+    """In a process of its own: oneDNN chooses its instructions once, and its strided 1×1 convolution can abort."""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions, "OMP_WAIT_POLICY": "passive"}
+    done = subprocess.run([sys.executable, "-c", GRADIENTS], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_simclr_finds_the_second_view_among_all_others():
     model = PartClusters(ClusteringConfig(stage="simclr", clusters=3, width=2)).eval()
-    pairs = Pairs(*torch.rand(2, 3, 1, 16, 16))
-    z = model.outputs(torch.cat(pairs))
+    pairs = torch.rand(2, 3, 1, 16, 16)
+    z = model.outputs(pairs.flatten(0, 1))
     each = [-(z[b] @ z[b + 3] / 0.1 - (z[[k for k in range(6) if k != b]] @ z[b] / 0.1).logsumexp(0)) for b in range(3)]
     torch.testing.assert_close(model(pairs).total, sum(each) / 3)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from cliora.models import Model
 from cliora.storage import fingerprint
 from cliora.training.schedule import Schedule
-from cliora.vlgrammar.clustering import Pairs, PartClusters
+from cliora.vlgrammar.clustering import PartClusters
 from cliora.vlgrammar.model import ObjectBatch
 
 
@@ -65,14 +65,12 @@ class PartPairs:
     def plan(self, size: int, max_length: int, rng: np.random.Generator) -> list[list[int]]:
         return _plan(range(len(self.pixels)), size, rng)
 
-    def draw(self, indices: list[int], training: Any, schedule: Schedule, rng: np.random.Generator) -> Pairs:
-        first = second = torch.tensor(indices)
+    def draw(self, indices: list[int], training: Any, schedule: Schedule, rng: np.random.Generator) -> Tensor:
+        others, strong = indices, self.neighbours is not None
         if self.neighbours is not None:
-            second = self.neighbours[first, torch.from_numpy(rng.integers(self.neighbours.shape[1], size=len(indices)))]
-        strong = self.neighbours is not None
-        return Pairs(
-            *(augment(unit_range(self.pixels[own]), self.smallest_crop, rng, strong) for own in (first, second))
-        )
+            others = self.neighbours[indices, rng.integers(self.neighbours.shape[1], size=len(indices))].tolist()
+        sides = (unit_range(self.pixels[own]) for own in (indices, others))
+        return torch.stack([augment(images, self.smallest_crop, rng, strong) for images in sides])
 
     def key(self, model: Model) -> str:
         return fingerprint(self.pixels.sum((1, 2)).tolist(), self.smallest_crop)

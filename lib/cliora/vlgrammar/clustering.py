@@ -1,7 +1,7 @@
 """Clustering part images: SimCLR (Chen et al., 2020), then SCAN (Van Gansbeke et al., 2020)."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +14,12 @@ class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(*_layer(inputs, outputs, 3, stride), nn.ReLU(), *_layer(outputs, outputs, 3, 1))
-        self.shortcut = nn.Sequential(*(_layer(inputs, outputs, 1, stride) if stride > 1 else ()))
+        self.shortcut = nn.Sequential(*_layer(inputs, outputs, 1, 1)) if stride > 1 else nn.Identity()
+        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(self.body(x) + self.shortcut(x))
+        # The shortcut's stride is a slice. On few channels, oneDNN's strided 1×1 convolution corrupts memory.
+        return F.relu(self.body(x) + self.shortcut(x[..., :: self.stride, :: self.stride]))
 
 
 def _layer(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.Module, nn.Module]:
@@ -26,26 +28,11 @@ def _layer(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.Module
 
 def resnet18(width: int) -> nn.Module:
     """ψ: [P, 1, side, side] → [P, 8·`width`]. The published network has a width of 64."""
-    layers = [
-        *_layer(1, width, 7, 2),
-        nn.ReLU(),
-        nn.MaxPool2d(3, 2, 1),
-        _Block(width, width, 1),
-        _Block(width, width, 1),
-    ]
+    layers = [*_layer(1, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    layers += [_Block(width, width, 1), _Block(width, width, 1)]
     for inputs in (width, 2 * width, 4 * width):
         layers += [_Block(inputs, 2 * inputs, 2), _Block(2 * inputs, 2 * inputs, 1)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-class Pairs(NamedTuple):
-    """Two [P, 1, side, side] in [0, 1] that should match: two views of each part, or each part and a neighbour."""
-
-    first: Tensor
-    second: Tensor
-
-    def to(self, device: torch.device | str) -> Self:
-        return type(self)(self.first.to(device), self.second.to(device))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +63,13 @@ class PartClusters(Model):
     def outputs(self, images: Tensor) -> Tensor:
         """SimCLR's unit vectors [P, D], or SCAN's logits s(v), [P, heads, clusters]."""
         found = self.head(self.backbone(images))
-        return (
-            F.normalize(found, dim=-1) if self.config.stage == "simclr" else found.unflatten(1, (self.config.heads, -1))
-        )
+        if self.config.stage == "simclr":
+            return F.normalize(found, dim=-1)
+        return found.unflatten(1, (self.config.heads, -1))
 
-    def forward(self, pairs: Pairs) -> Losses:
-        both, count = self.outputs(torch.cat(pairs)), len(pairs.first)
+    def forward(self, pairs: Tensor) -> Losses:
+        """`pairs` [2, P, 1, side, side] should match: two views of each part, or each part and a neighbour."""
+        both, count = self.outputs(pairs.flatten(0, 1)), pairs.shape[1]
         if self.config.stage == "scan":
             loss = self.scan_losses(both[:count], both[count:]).mean()
         else:  # each first view must find its second among all the other views
