@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliora.comparison import compound
-from cliora.comparison.pcfg_chart import FactoredRules, Rules, decode, labelled_marginals, log_likelihood
+from cliora.comparison.pcfg_chart import AnyRules, decode, labelled_marginals, log_likelihood
 from cliora.errors import InputError
 from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
@@ -72,7 +72,7 @@ class CompoundPcfg(Model):
             raise InputError("this PCFG reads a pretrained encoder, so its batches need sentence vectors")
         return self.posterior(batch.sentences)
 
-    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> Rules | FactoredRules:
+    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> AnyRules:
         """The grammar of each of `tokens` [B, n], given its `z` [B, Z]."""
         emission = self.emission(z).take_along_dim(self.known(tokens)[:, None], 2)  # [B, T, n]
         return self.grammar(z, emission.mT, lengths)
@@ -101,5 +101,6 @@ class CompoundPcfg(Model):
     def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
         """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
         z, _ = compound.draw(self.moments(batch, lengths), sample=False)
-        trees = decode(self.rules(batch.tokens, z, lengths), self.config.minimum_risk, self.config.right_edge)
+        rules = self.rules(batch.tokens, z, lengths)
+        trees = decode(rules, minimum_risk=self.config.minimum_risk, right_edge=self.config.right_edge)
         return [Parse(tree) for tree in trees]

@@ -49,12 +49,15 @@ class FactoredRules(NamedTuple):
         return logits.flatten(2).log_softmax(-1).view_as(logits)
 
 
-def log_likelihood(rules: Rules | FactoredRules) -> Tensor:
+AnyRules = Rules | FactoredRules
+
+
+def log_likelihood(rules: AnyRules) -> Tensor:
     """[B]: log Σ over trees. No rule derives a single item; such a sequence scores zero."""
     return _inside(rules, None)
 
 
-def labelled_marginals(rules: Rules | FactoredRules, *, viterbi: bool = False) -> tuple[Tensor, Tensor]:
+def labelled_marginals(rules: AnyRules, *, viterbi: bool = False) -> tuple[Tensor, Tensor]:
     """The log-likelihood [B], and the probability [B, C − n, N] of each label on each span of two or more items.
 
     Spans are in the order of `cell_spans`. Gradients flow through both results. `viterbi` takes maxima for sums,
@@ -71,7 +74,7 @@ def labelled_marginals(rules: Rules | FactoredRules, *, viterbi: bool = False) -
 
 
 @torch.no_grad()
-def decode(rules: Rules | FactoredRules, minimum_risk: bool = False, right_edge: float = 0.0) -> list[tuple[Span, ...]]:
+def decode(rules: AnyRules, *, minimum_risk: bool = False, right_edge: float = 0.0) -> list[tuple[Span, ...]]:
     """The most probable labelled tree (Viterbi) or the tree with the most expected spans, without labels.
 
     In the latter, a span that ends its sequence counts `right_edge` more.
@@ -85,7 +88,7 @@ def decode(rules: Rules | FactoredRules, minimum_risk: bool = False, right_edge:
     return best_trees(scores, n, rules.lengths)
 
 
-def _inside(rules: Rules | FactoredRules, factors: Tensor | None, viterbi: bool = False) -> Tensor:
+def _inside(rules: AnyRules, factors: Tensor | None, viterbi: bool = False) -> Tensor:
     """`factors` [B, C − n, N] multiply the cells, so that the derivative by them is the marginals."""
     (batch, n, _), device = rules.emission.shape, rules.root.device
     if n == 1:
@@ -98,7 +101,7 @@ def _inside(rules: Rules | FactoredRules, factors: Tensor | None, viterbi: bool 
     return torch.where(lengths > 1, total, 0)
 
 
-def _log_inside(rules: Rules | FactoredRules, factors: Tensor | None, whole: tuple, viterbi: bool) -> Tensor:
+def _log_inside(rules: AnyRules, factors: Tensor | None, whole: tuple[Tensor, Tensor], viterbi: bool) -> Tensor:
     def add(x: Tensor, axis: int) -> Tensor:
         if viterbi:
             return x.max(axis).values  # of equal terms, one gets the whole gradient
@@ -137,7 +140,7 @@ def _scaled(log_p: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     return (log_p - top).clamp_min(_FLOOR).exp(), top.squeeze(axes)
 
 
-def _scaled_inside(rules: FactoredRules, factors: Tensor | None, whole: tuple) -> Tensor | None:
+def _scaled_inside(rules: FactoredRules, factors: Tensor | None, whole: tuple[Tensor, Tensor]) -> Tensor | None:
     """`_log_inside` with sums, on scaled probabilities. None if a sum was too small for that to be right."""
     (batch, n, _), nts = rules.emission.shape, rules.root.shape[1]
     leaves, scales = _scaled(rules.emission.contiguous(), (2,))  # [B, n, T], [B, n]

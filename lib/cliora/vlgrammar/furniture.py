@@ -153,9 +153,8 @@ def bag(rng: Random) -> Tree:
     handles = [Part("handle", _arch(0.25, top, reach, z, 0.04)) for z in (0.8 * d, -0.8 * d)]
     looks = "long" if length > 0.98 else "short"
     straps = [Part("shoulder_strap", _arch(w, top, length, z, 0.03), looks) for z in (0.4 * d, -0.4 * d)]
-    held, worn = rng.choices(
-        ((1, 0), (2, 0), (0, 1), (0, 2), (1, 1), (2, 1), (1, 2), (2, 2)), (1, 2, 1, 1, 2, 3, 1, 1)
-    )[0]
+    counts = {(1, 0): 1, (2, 0): 2, (0, 1): 1, (0, 2): 1, (1, 1): 2, (2, 1): 3, (1, 2): 1, (2, 2): 1}  # and their odds
+    held, worn = rng.choices(list(counts), list(counts.values()))[0]
     return chain([chain([body, chain(handles[:held])]), chain(straps[:worn])])
 
 

@@ -1,8 +1,8 @@
 """VLGrammar (Hong et al., 2021): a compound PCFG over an object's parts, another over its sentence, and a loss that
 aligns their constituents. Equation numbers are the supplement's."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +12,8 @@ from cliora.chart import cell_spans
 from cliora.chart.layout import membership
 from cliora.comparison import compound
 from cliora.comparison.pcfg import CompoundPcfg, PcfgConfig
-from cliora.comparison.pcfg_chart import Rules, decode, labelled_marginals, log_likelihood
-from cliora.models.base import Losses, Model, parameter, read_config
+from cliora.comparison.pcfg_chart import AnyRules, decode, labelled_marginals, log_likelihood
+from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
 from cliora.models.losses import hinge
 from cliora.structure import Parse, Span
@@ -22,8 +22,7 @@ from cliora.vlgrammar.clustering import resnet18
 Side = Literal["grammar", "global", "none"]
 
 
-@dataclass(frozen=True)
-class ObjectBatch:
+class ObjectBatch(NamedTuple):
     """B objects. It has no place for a tree or a part's class."""
 
     tokens: Tensor  # [B, n], padded
@@ -32,7 +31,7 @@ class ObjectBatch:
     counts: Tensor  # [B], which sum to P
 
     def to(self, device: torch.device | str) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name).to(device) for field in fields(self)})
+        return self._make(x.to(device) for x in self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +50,6 @@ class VlGrammarConfig:
     left_recursive: float = parameter(0.0, "not in the paper: how far the first vision rules favour left branching")
     clustering_rate: float = 1.0  # the share of the learning rate at which ψ and s go on training
     vision_rate: float = 1.0  # and the share at which the vision grammar's rules train
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return read_config(cls, stored)
 
 
 class Constituents(NamedTuple):
@@ -88,7 +83,8 @@ class VlGrammar(Model):
 
     def __init__(self, config: VlGrammarConfig) -> None:
         super().__init__()
-        self.config, words, aligned = config, config.words, "none" not in (config.language, config.vision)
+        self.config, words = config, config.words
+        self.aligned = "none" not in (config.language, config.vision)
         if config.language == "grammar":
             self.language = CompoundPcfg(words)
         if config.vision == "grammar":
@@ -101,7 +97,7 @@ class VlGrammar(Model):
             self.register_buffer("normaliser", torch.zeros(config.clusters))
         if config.vision != "none":
             self.backbone = resnet18(config.width)  # ψ
-        if aligned:
+        if self.aligned:
             labels = words.nonterminals if config.language == "grammar" else 1
             self.word_spans = compound.SpanEncoder(words.vocabulary_size, words.lstm_dim, labels, config.joint_dim)
             self.part_spans = nn.Linear(8 * config.width, config.joint_dim)
@@ -132,10 +128,9 @@ class VlGrammar(Model):
         return Losses(total, parts)
 
     @torch.no_grad()
-    def constituents(self, batch: ObjectBatch) -> tuple[Constituents, Constituents]:
+    def constituents(self, batch: ObjectBatch) -> list[Constituents]:
         """Those of the parts and those of the words, at z = μ."""
-        vision, language = self.eval()._encode(batch, for_loss=False)[1]
-        return vision, language
+        return self.eval()._encode(batch, for_loss=False)[1]
 
     def parse_words(self, tokens: Tensor, lengths: Tensor) -> list[Parse]:
         """Eq. 3, which needs no image."""
@@ -147,55 +142,49 @@ class VlGrammar(Model):
         rules, _ = self.eval()._part_rules(parts, self.backbone(parts), counts, for_loss=False)
         return [Parse(tree) for tree in decode(rules, minimum_risk=self.config.words.minimum_risk)]
 
-    def _part_rules(self, parts: Tensor, features: Tensor, counts: Tensor, for_loss: bool) -> tuple[Rules, Tensor]:
+    def _part_rules(self, parts: Tensor, features: Tensor, counts: Tensor, for_loss: bool) -> tuple[AnyRules, Tensor]:
         """The rules, and the KL divergence of their z."""
-        y, x = (torch.linspace(0, 1, side - 2, device=parts.device) for side in parts.shape[2:])
-        grid = torch.stack(torch.broadcast_tensors(x, y[:, None], 1 - x, 1 - y[:, None]), -1)
-        # Both maps are affine, so the mean over the image may be taken before them: nine shifted means of a part.
-        windows = F.avg_pool2d(parts, (len(y), len(x)), stride=1)  # [P, 1, 3, 3]
-        pooled = self.glance(windows).flatten(1) + self.place(grid.mean((0, 1)))
-        moments = self.moments(_by_object(pooled, counts).sum(1) / counts[:, None])
-        z, divergence = compound.draw(moments, sample=for_loss)
+        # z is read from the mean, over the image, of a convolution and a map of the pixel's distances from the edges.
+        # Both are affine, so the mean may be taken first: nine shifted means of a part, and the image's centre.
+        windows = F.avg_pool2d(parts, [side - 2 for side in parts.shape[2:]], stride=1)  # [P, 1, 3, 3]
+        pooled = self.glance(windows).flatten(1) + self.place(parts.new_full((4,), 0.5))
+        z, divergence = compound.draw(self.moments(_by_object(pooled, counts).sum(1) / counts[:, None]), for_loss)
         scores = self.clusters(features)  # [P, T]
         emission = scores - (scores.logsumexp(0) if for_loss else self.normaliser)
         return self.vision(z, _by_object(emission, counts), counts), divergence
 
     def _encode(self, batch: ObjectBatch, for_loss: bool) -> tuple[dict[str, Tensor], list[Constituents]]:
         """Each grammar's negative ELBO and, if both sides are there, their constituents."""
-        config, losses, marginals = self.config, {}, {}
-        aligned, grammars = "none" not in (config.language, config.vision), {}
-        if config.vision != "none":
+        grammars, losses, marginals = {}, {}, {}
+        if self.config.vision != "none":
             features = self.backbone(batch.parts)
-        if config.vision == "grammar":
+        if self.config.vision == "grammar":
             grammars["vision"] = self._part_rules(batch.parts, features, batch.counts, for_loss)
-        if config.language == "grammar":
-            moments = self.language.moments(Batch(batch.tokens), batch.lengths)
-            z, divergence = compound.draw(moments, sample=for_loss)
+        if self.config.language == "grammar":
+            z, divergence = compound.draw(self.language.moments(Batch(batch.tokens), batch.lengths), for_loss)
             grammars["language"] = self.language.rules(batch.tokens, z, batch.lengths), divergence
+        if not self.aligned:
+            return {side: (kl - log_likelihood(rules)).mean() for side, (rules, kl) in grammars.items()}, []
         for side, (rules, divergence) in grammars.items():
-            if aligned:
-                likelihood, marginals[side] = labelled_marginals(rules)
-            losses[side] = (divergence - (likelihood if aligned else log_likelihood(rules))).mean()
-        if not aligned:
-            return losses, []
-        vision = self._part_constituents(_by_object(self.part_spans(features), batch.counts), batch, marginals)
-        return losses, [vision, self._word_constituents(batch, marginals)]
+            likelihood, marginals[side] = labelled_marginals(rules)
+            losses[side] = (divergence - likelihood).mean()
+        vision = self._part_constituents(features, batch.counts, marginals.get("vision"))
+        return losses, [vision, self._word_constituents(batch.tokens, batch.lengths, marginals.get("language"))]
 
-    def _part_constituents(self, parts: Tensor, batch: ObjectBatch, marginals: dict[str, Tensor]) -> Constituents:
-        """`parts` is [B, m, J], with zeros for padding."""
-        spans, counted = shortest_spans(parts.shape[1], batch.counts)
-        if "vision" not in marginals or not spans:
-            return _whole(parts.sum(1), "vision" not in marginals)
+    def _part_constituents(self, features: Tensor, counts: Tensor, marginals: Tensor | None) -> Constituents:
+        parts = _by_object(self.part_spans(features), counts)  # [B, m, J]
+        spans, counted = shortest_spans(parts.shape[1], counts)
+        if marginals is None or not spans:
+            return _whole(parts.sum(1), marginals is None)
         members = membership(torch.tensor(spans, device=parts.device), parts.shape[1]).float()  # [K, m]
-        weights = marginals["vision"][:, : len(spans)].sum(-1) * counted
-        return Constituents(spans, weights, F.normalize(members @ parts, dim=-1))
+        return Constituents(spans, marginals[:, : len(spans)].sum(-1) * counted, F.normalize(members @ parts, dim=-1))
 
-    def _word_constituents(self, batch: ObjectBatch, marginals: dict[str, Tensor]) -> Constituents:
-        spans, counted = shortest_spans(batch.tokens.shape[1], batch.lengths)
-        if "language" not in marginals or not spans:
-            return _whole(self.word_spans.sentences(batch.tokens, batch.lengths), "language" not in marginals)
-        own = marginals["language"][:, : len(spans)]
-        return Constituents(spans, own.sum(-1) * counted, self.word_spans(batch.tokens, own))
+    def _word_constituents(self, tokens: Tensor, lengths: Tensor, marginals: Tensor | None) -> Constituents:
+        spans, counted = shortest_spans(tokens.shape[1], lengths)
+        if marginals is None or not spans:
+            return _whole(self.word_spans.sentences(tokens, lengths), marginals is None)
+        marginals = marginals[:, : len(spans)]
+        return Constituents(spans, marginals.sum(-1) * counted, self.word_spans(tokens, marginals))
 
 
 def _whole(vectors: Tensor, counts: bool) -> Constituents:

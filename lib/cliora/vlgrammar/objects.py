@@ -25,10 +25,8 @@ def write_objects(folder: str | Path, category: str, train: int, test: int, seed
         raise unknown_name("category", category, SAMPLERS)
     for split, count in (("train", train), ("test", test)):
         for number in range(count):
-            rng, own = (
-                Random(f"{seed} {category} {split} {number}"),
-                Path(folder, FOLDERS[category], split, str(number)),
-            )
+            rng = Random(f"{seed} {category} {split} {number}")
+            own = Path(folder, FOLDERS[category], split, str(number))
             own.mkdir(parents=True)
             tree = SAMPLERS[category](rng)
             parts = leaves(tree)
@@ -72,17 +70,14 @@ def _render(parts: list[Part], rng: Random) -> Iterator[Image.Image]:
     turn, tilt = rng.choice((-1, 1)) * rng.uniform(0.4, 0.65), rng.uniform(0.3, 0.45)
     (a, b), (c, d) = ((math.cos(angle), math.sin(angle)) for angle in (turn, tilt))
     view = np.array([[1, 0, 0], [0, c, -d], [0, d, c]]) @ np.array([[a, 0, b], [0, 1, 0], [-b, 0, a]])
-    scale, centre = (
-        _SIDE * rng.uniform(0.38, 0.42),
-        _SIDE * np.array([rng.uniform(0.48, 0.52), rng.uniform(0.82, 0.86)]),
-    )
+    scale = _SIDE * rng.uniform(0.38, 0.42)
+    centre = _SIDE * np.array([rng.uniform(0.48, 0.52), rng.uniform(0.82, 0.86)])
     faces = [(k, face @ view.T) for k, part in enumerate(parts) for solid in part.solids for face in _faces(solid)]
+    faces.sort(key=lambda pair: pair[1][:, 2].mean())  # far first
     normals = np.cross(*np.array([(face[1] - face[0], face[2] - face[0]) for _, face in faces]).swapaxes(0, 1))
     greys = 90 * np.abs(normals @ _LIGHT) / np.linalg.norm(normals, axis=1)
     front, *alone = (Image.new("L", (_SIDE, _SIDE), 255) for _ in range(len(parts) + 1))
-    for (k, face), grey in sorted(
-        zip(faces, greys, strict=True), key=lambda pair: pair[0][1][:, 2].mean()
-    ):  # far first
+    for (k, face), grey in zip(faces, greys, strict=True):
         corners = (centre + scale * face[:, :2] * (1, -1)).flatten().tolist()
         ImageDraw.Draw(front).polygon(corners, fill=k)
         ImageDraw.Draw(alone[k]).polygon(corners, fill=int(grey))

@@ -41,10 +41,8 @@ class PartObject:
 
     def pixels(self, side: int) -> np.ndarray:
         """[parts, side, side] uint8: grey and inverted, so that the background is zero."""
-        grey = (
-            picture.open().convert("L").resize((side, side), Image.Resampling.BILINEAR) for picture in self.pictures
-        )
-        return 255 - np.stack([np.asarray(image) for image in grey])
+        grey = (picture.open().convert("L") for picture in self.pictures)
+        return 255 - np.stack([np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)) for image in grey])
 
 
 class _Unusable(InputError):
@@ -90,24 +88,16 @@ def _read_object(folder: Path) -> PartObject:
     if not (0 < len(words) <= _MOST_WORDS and 0 < len(files) <= _MOST_PARTS):
         limits = f"expected 1 to {_MOST_WORDS} and 1 to {_MOST_PARTS}"
         raise _Unusable(f"{folder}: {len(words)} words and {len(files)} part images; {limits}")
-    sides = [
-        (tokens, path, _pairs(path, len(tokens), what))
-        for tokens, path, what in (
-            (words, folder / "lan_spans.txt", "words"),
-            (tuple(classes[key] for key in files), folder / "vis_spans.txt", "part images"),
-        )
-    ]
-    pictures = tuple(map(Picture, files.values()))
+    parts, pictures = tuple(classes[key] for key in files), tuple(map(Picture, files.values()))
+    sides = []
+    for name, tokens, what in (("lan_spans.txt", words, "words"), ("vis_spans.txt", parts, "part images")):
+        pairs = parse_json(read_text(path := folder / name), path)
+        if isinstance(pairs, list) and len(pairs) != len(tokens) - 1:
+            raise _Unusable(f"{path}: {len(pairs)} spans for {len(tokens)} {what}; a binary tree has one fewer")
+        sides.append((tokens, path, pairs))
     for picture in pictures:
         picture.check()
     return PartObject(_with_tree(*sides[0]), _with_tree(*sides[1]), pictures)
-
-
-def _pairs(path: Path, n: int, what: str) -> object:
-    pairs = parse_json(read_text(path), path)
-    if isinstance(pairs, list) and len(pairs) != n - 1:
-        raise _Unusable(f"{path}: {len(pairs)} spans for {n} {what}; a binary tree has one fewer")
-    return pairs
 
 
 def _with_tree(tokens: tuple[str, ...], path: Path, pairs: object) -> Caption:

@@ -20,20 +20,16 @@ _SIDE, _INK, _LEAF_INCHES = 192, 40, 0.4  # a pixel darker than `_INK` belongs t
 
 def part_tiles(thing: PartObject) -> np.ndarray:
     """[parts, side, side, 3] in [0, 1]: each part in colour, in its place on the pale object, without the margins."""
-    pixels = _cropped(thing.pixels(_SIDE))[..., None] / 255
+    pixels = thing.pixels(_SIDE)
+    places = np.nonzero(pixels.max(0) > _INK)
+    if len(places[0]):  # enlarge the smallest square that holds them all, to fill the frame
+        reach = np.linspace(-0.53, 0.53, _SIDE) * max(np.ptp(axis) for axis in places)
+        rows, columns = (((axis.min() + axis.max()) / 2 + reach).round().astype(int) for axis in places)
+        pixels = pixels.take(rows, 1, mode="clip").take(columns, 2, mode="clip")
+    pixels = pixels[..., None] / 255
     pale = 1 - 0.2 * pixels.max(0)
     coloured = np.array(to_rgb(PALETTE[3])) * np.minimum(1.6 - 0.8 * pixels, 1)
     return np.where(pixels > 2 * _INK / 255, coloured, pale)
-
-
-def _cropped(pixels: np.ndarray) -> np.ndarray:
-    """`pixels` [parts, side, side], with the smallest square that holds them all enlarged to fill the frame."""
-    places = np.nonzero(pixels.max(0) > _INK)
-    if not len(places[0]):
-        return pixels
-    reach = np.linspace(-0.53, 0.53, _SIDE) * max(np.ptp(axis) for axis in places)
-    rows, columns = (((axis.min() + axis.max()) / 2 + reach).round().astype(int) for axis in places)
-    return pixels.take(rows, 1, mode="clip").take(columns, 2, mode="clip")
 
 
 def _strip(axes: Axes, images: np.ndarray, slots: int) -> None:
@@ -60,25 +56,18 @@ def draw_parts(rows: Sequence[np.ndarray], labels: Sequence[str]) -> Figure:
 
 
 def draw_object(
-    thing: PartObject,
-    parts: Parse,
-    words: Parse,
-    links: Sequence[tuple[Span, Span]] = (),
-    *,
-    width: float | None = None,
+    thing: PartObject, parts: Parse, words: Parse, links: Sequence[tuple[Span, Span]] = (), *, width: float = 0
 ) -> Figure:
     """The tree over the part images, above the tree over the words. A letter marks the two nodes of each link.
 
-    Args:
-        width: in inches; by default the page's, unless the parts need more.
+    `width` is in inches; by default the page's, unless the parts need more.
     """
     tiles = part_tiles(thing)
     width = max(width or page().text, min(_LEAF_INCHES * len(tiles), 12))
     heights = 1.15, min(width / len(tiles), 0.9), 0.1, 1.5
     figure = plt.figure(figsize=(width, sum(heights)), layout=PLACED)
     grid = figure.add_gridspec(4, left=0, right=1, bottom=0, top=1, hspace=0, height_ratios=heights)
-    upper, strip, gap, lower = map(figure.add_subplot, (grid[k] for k in range(4)))
-    gap.set_axis_off()
+    upper, strip, lower = (figure.add_subplot(grid[k]) for k in (0, 1, 3))
     _strip(strip, tiles, len(tiles))
     sides = (upper, [""] * len(tiles), parts), (lower, thing.words.tokens, words)
     for side, (axes, tokens, parse) in enumerate(sides):
