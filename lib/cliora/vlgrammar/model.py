@@ -31,7 +31,7 @@ class ObjectBatch(NamedTuple):
     counts: Tensor  # [B], which sum to P
 
     def to(self, device: torch.device | str) -> Self:
-        return self._make(x.to(device) for x in self)
+        return type(self)(*(x.to(device) for x in self))
 
 
 @dataclass(frozen=True, kw_only=True)
