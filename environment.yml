@@ -19,7 +19,6 @@ dependencies:
   - papermill>=2.6
   - pillow>=11.0
   - pydantic>=2.8
-  - pygments>=2.17
   - python-calamine>=0.3
   - pytorch>=2.11
   - safetensors>=0.4

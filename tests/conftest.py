@@ -16,6 +16,7 @@ from hypothesis import settings
 
 from cliora.cli import main
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
+from cliora.plus import ClioraPlus, PlusConfig
 from cliora.regions import Regions, RegionStore
 from cliora.regions.store import write_store
 from cliora.synthetic import write_scenes
@@ -59,13 +60,14 @@ def scenes(tmp_path):
 
 @pytest.fixture
 def make_model():
-    """A small CLIORA whose image side is not zero, so that every path carries signal."""
+    """A small CLIORA of a formulation, or CLIORA+, whose image side is not zero, so that every path carries signal."""
 
-    def make(formulation="default", composition=None, **switches):
-        form = replace(FORMULATIONS[formulation], attention_dropout=0.0, initialisation="fan_in")
-        form = replace(form, composition=composition or form.composition)
+    def make(formulation="plus", composition=None, **switches):
+        kind, config = (ClioraPlus, PlusConfig) if formulation == "plus" else (Cliora, ModelConfig)
+        form = replace(FORMULATIONS.get(formulation, PlusConfig.formulation), attention_dropout=0.0)
+        form = replace(form, composition=composition or form.composition, initialisation="fan_in")
         sizes = {"vocabulary_size": 20, "word_dim": 6, "dim": 8, "feature_dim": 5}
-        model = Cliora(ModelConfig(formulation=form, **sizes | switches))
+        model = kind(config(formulation=form, **sizes | switches))
         for parameter in model.parameters():
             if not parameter.any():
                 torch.nn.init.normal_(parameter, std=0.5)

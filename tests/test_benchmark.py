@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from cliora.benchmark import check, pcfg, step
-from cliora.chart import kernels_numba
+from cliora.benchmark import check, epoch, step
+from cliora.kernels import widths_numba
 
 
 @pytest.fixture(autouse=True)
@@ -24,13 +24,13 @@ def test_check_passes_the_right_kernels(cliora, monkeypatch):
 
 
 def test_check_fails_a_wrong_gradient(cliora, monkeypatch):
-    right = kernels_numba.mix_backward
-    monkeypatch.setattr(kernels_numba, "mix_backward", lambda *x: (right(*x), x[-3].mul_(1.2)))
+    right = widths_numba.mix_backward
+    monkeypatch.setattr(widths_numba, "mix_backward", lambda *x: (right(*x), x[-3].mul_(1.2)))
     assert "do not use: numba" in cliora("check", "--device", "cpu", fails=True)
 
 
 def test_bench_times_a_pcfg_epoch(cliora, monkeypatch):
-    monkeypatch.setattr(pcfg, "WORDS", 20)
+    monkeypatch.setattr(epoch, "WORDS", 20)
     (figures,) = cliora("bench", "--pcfg", "--length", 4, "--steps", 1, "--device", "cpu")
     assert (figures["epoch_captions"], figures["lengths"]) == (20, [2, 2, 3, 4])
     assert "not an epoch" in cliora("bench", "--pcfg", "--bf16", fails=True)

@@ -8,8 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from cliora.evaluation import read_results
+from cliora.evaluation.recording import record
 from cliora.figures import Report
-from cliora.models import Batch, Parser, load_checkpoint
+from cliora.models import Batch, Cliora, Parser, load_checkpoint
+from cliora.plus import ClioraPlus, GeometricCliora
 from cliora.regions import RegionStore
 from cliora.training import Examples, Schedule, train
 from cliora.vlgrammar.clustering import PartClusters
@@ -40,7 +42,10 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
     assert [history[0], history[1]["epoch"]] == [expected["first_epoch"], 2]
 
     for table, row in expected["rows"].items():
-        assert read_results(folder, table).to_numpy().tolist() == [row]
+        row = [{"cliora": "cliora_plus", "default": "english"}.get(x, x) if row[1] == "cliora" else x for x in row]
+        assert read_results(folder, table).to_numpy().tolist() == [
+            [{"continued": "plus_continued"}.get(x, x) for x in row]
+        ]
 
 
 def test_a_version_1_model_keeps_its_teacher_and_its_lexicon(fixtures):
@@ -67,19 +72,51 @@ def test_a_version_2_region_store_opens_whole(fixtures):
 
 def test_version_2_results_open_whole(fixtures):
     report = Report(fixtures / "formats" / "v2")
-    assert report.rows(["mine"], split="val").iloc[0].tolist() == [
-        "c",
-        "cliora",
-        "mine",
-        "val",
-        3,
-        "ccrr",
-        52.5,
-        "mine",
-        "My own",
-    ]
-    assert report.gain("mine", "cliora", "val", "ccrr") == {"gain": 2.5, "low": 1, "high": 4}
-    assert report.tables["steps"].to_numpy().tolist() == [["c", "cliora", "mine", 3, 0.25, "val_loss", 7]]
+    row = ["c", "cliora_plus", "mine", "val", 3, "ccrr", 52.5, "mine", "My own"]
+    assert report.rows(["mine"], split="val").iloc[0].tolist() == row
+    assert report.gain("mine", "cliora_plus", "val", "ccrr") == {"gain": 2.5, "low": 1, "high": 4}
+    assert report.tables["steps"].to_numpy().tolist() == [["c", "cliora_plus", "mine", 3, 0.25, "val_loss", 7]]
+    assert report.rows(["cliora"]).empty and report.own["mine"]["starts_from"] == "diora_plus"
+
+
+@pytest.mark.parametrize(
+    ("version", "stored", "read"),
+    [
+        (2, "cliora,default", "cliora_plus,default"),
+        (2, "diora,mirror+continued", "diora_plus,mirror+continued"),
+        (2, "diora,teacher_weight=0.0", "diora_plus,plus_teacher_weight=0.0"),
+        (2, "cliora,english", "cliora_plus,english"),
+        (2, "diora_maf_star,default", "diora_plus_maf_star,default"),
+        (2, "cliora,released+flf", "cliora,released+flf"),
+        (2, "cliora,printed+helped", "cliora,printed+helped"),
+        (2, "cliora,released+minimum_risk", "cliora_plus,released+plus_minimum_risk"),
+        (2, "cpcfg,default", "cpcfg,default"),
+        (1, "cliora,default", "cliora_plus,english"),
+        (1, "cliora,flf", "cliora_plus,english+flf"),
+        (1, "diora,released", "diora,released"),
+    ],
+)
+def test_our_old_rows_are_never_read_as_the_papers(version, stored, read, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"format": "cliora-results", "version": version, "runs": {}}))
+    (tmp_path / "results.csv").write_text(f"corpus,system,variant,split,seed,metric,value\nc,{stored},val,0,ccrr,1\n")
+    assert read_results(tmp_path).to_numpy().tolist() == [["c", *read.split(","), "val", 0, "ccrr", 1]]
+
+
+def test_a_new_row_upgrades_an_old_folder_and_replaces_nothing_of_it(tmp_path):
+    """Its seed 0 is of the first release, which did not date its runs, and its seed 1 of the second."""
+    study, runs = {"corpus": "c"}, {"cliora/default/0": {}, "cliora/default/1": {"date": "2026-12-29"}}
+    config = {"format": "cliora-results", "version": 2, "study": study, "runs": runs, "rows": {}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    lines = ["corpus,system,variant,split,seed,metric,value", *(f"c,cliora,default,val,{k},ccrr,{k}" for k in (0, 1))]
+    (tmp_path / "results.csv").write_text("\n".join(lines))
+    (tmp_path / "models").mkdir()
+    for seed in (0, 1):
+        (tmp_path / "models" / f"cliora-seed{seed}.safetensors").write_text(str(seed))
+    record(tmp_path, study, {"results": [("c", "cliora", "default", "val", 0, "ccrr", 9)]})
+    found = read_results(tmp_path).set_index(["system", "variant", "seed"]).value.to_dict()
+    assert found == {("cliora", "default", 0): 9, ("cliora_plus", "english", 0): 0, ("cliora_plus", "default", 1): 1}
+    models = {path.stem: path.read_text() for path in (tmp_path / "models").iterdir()}
+    assert models == {"cliora_plus-english-seed0": "0", "cliora_plus-seed1": "1"}
 
 
 def test_a_version_1_gain_is_widened_by_the_spread_of_its_seeds(fixtures, tmp_path):
@@ -93,7 +130,54 @@ def test_a_version_1_gain_is_widened_by_the_spread_of_its_seeds(fixtures, tmp_pa
         (tmp_path / name).write_text("\n".join([(tmp_path / name).read_text().splitlines()[0], *lines]))
     half = (1 + 4.303**2 / 3) ** 0.5  # the seeds gain 0, 1 and 2, and t has two degrees of freedom
     expected = {"gain": 1, "low": 1 - half, "high": 1 + half}
-    assert Report(tmp_path).gain("cliora", "continued", "val") == pytest.approx(expected, abs=1e-3)
+    report = Report(tmp_path, {"cliora_plus": "english", "plus_continued": "english+continued"}.get)
+    assert report.gain("cliora_plus", "plus_continued", "val") == pytest.approx(expected, abs=1e-3)
+
+
+class Halved(Cliora):
+    """A user's class, as it was when ``v1/own.safetensors`` was written."""
+
+    def fuse(self, vectors, context, mask):
+        return super().fuse(vectors, context / 2, mask)
+
+
+def answers(model, store):
+    batch = Examples([[1, 2, 3, 0, 2, 1], [3, 1, 1, 2, 0, 3]], ["a", "b"], store).batch(
+        [0, 1], torch.arange(4), boxes=True
+    )
+    parses = [[parse.spans, parse.boxes] for parse in model.parse(batch)]
+    return json.loads(json.dumps(parses)), pytest.approx(model(batch).total.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "kinds"),
+    [
+        ("v1/released", (Cliora,)),
+        ("v1/printed", (Cliora,)),
+        ("v1/english", (ClioraPlus,)),
+        ("v1/geometry", (GeometricCliora,)),
+        ("v1/own", (Halved, ClioraPlus)),
+        ("v2/cliora", (Cliora,)),
+        ("v2/cliora_plus", (ClioraPlus,)),
+    ],
+)
+def test_a_stored_model_has_its_class_and_parses_as_when_it_was_written(file, kinds, fixtures):
+    folder = fixtures / "formats"
+    model = load_checkpoint(folder / f"{file}.safetensors").model
+    assert all(isinstance(model, kind) for kind in kinds) and isinstance(model, ClioraPlus) == (kinds != (Cliora,))
+    expected = json.loads((folder / "answers.json").read_text())[file]
+    assert tuple(expected) == answers(model, RegionStore(folder / "v1" / "regions.h5"))
+
+
+def test_a_version_2_state_resumes_and_version_3_results_open(fixtures, tmp_path):
+    folder = fixtures / "formats"
+    model = load_checkpoint(folder / "v2" / "cliora_plus.safetensors").model
+    examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], RegionStore(folder / "v1" / "regions.h5"))
+    state = shutil.copy(folder / "v2" / "state.safetensors", tmp_path)
+    first, second = train(model, examples, examples, Schedule(epochs=2, rate=0.1), state=state)
+    assert first["val_loss"] == json.loads((folder / "answers.json").read_text())["v2/state"] and second["epoch"] == 2
+    rows = Report(folder / "v3").rows(["cliora", "cliora_plus"])
+    assert dict(zip(rows.label, rows.value, strict=True)) == {"CLIORA": 35.5, "CLIORA+": 55.5}
 
 
 def behaviour(model, store):

@@ -12,21 +12,38 @@ import yaml
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[1]
-STAGES = "corpus synthetic regions chart models training evaluation comparison systems figures workbook apply benchmark"
-STAGES = STAGES.split()
+LIBRARY, CORE = ROOT / "lib" / "cliora", ("chart", "models", "training", "evaluation")
+PACKAGES = {path.parent.name for path in LIBRARY.glob("*/__init__.py")}
 
 
-def imported_stages(stage):
-    trees = [ast.parse(path.read_bytes()) for path in (ROOT / "lib" / "cliora" / stage).glob("*.py")]
-    modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    return {module.split(".")[1] for module in modules if module.startswith("cliora.")} & set(STAGES)
+def imported_packages(package):
+    """Those that its modules import when they are loaded."""
+    trees = [ast.parse(path.read_bytes()) for path in (LIBRARY / package).glob("*.py")]
+    modules = {node.module for tree in trees for node in tree.body if isinstance(node, ast.ImportFrom)}
+    return {module.split(".")[1] for module in modules if module.startswith("cliora.")} & PACKAGES
 
 
-def test_no_stage_imports_a_later_one():
-    for index, stage in enumerate(STAGES):
-        assert imported_stages(stage) <= set(STAGES[: index + 1]), stage
-    assert imported_stages("chart") == {"chart"}
-    assert not imported_stages("evaluation") & {"chart", "models", "training"}
+def lines(*paths):
+    return sum(len(path.read_bytes().splitlines()) for path in paths)
+
+
+def test_the_core_imports_no_room():
+    for index, package in enumerate(CORE[:3]):
+        assert imported_packages(package) <= set(CORE[: index + 1]), package
+    assert imported_packages("evaluation") == {"evaluation"}
+    assert imported_packages("plus") == {"chart", "models", "plus"}
+
+
+def test_the_papers_model_and_the_core_stay_small():
+    assert lines(LIBRARY / "models" / "cliora.py") <= 200
+    assert lines(*(path for package in CORE for path in (LIBRARY / package).glob("*.py"))) <= 2600
+
+
+def test_our_additions_use_nothing_private_of_the_papers_model():
+    for path in (LIBRARY / "plus").glob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)}
+        assert used - {"_replace"} <= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}, path
 
 
 def test_training_and_the_benchmark_need_only_torch_and_numpy(run_python):
@@ -36,7 +53,7 @@ def test_training_and_the_benchmark_need_only_torch_and_numpy(run_python):
             sys.modules[name] = None
         import cliora.cli, cliora.benchmark.step as bench
         setup = dict(device="cpu", threads=2, composition="pooled", dim=8, backend="auto", batch=2, length=3, steps=1)
-        print(bench._measure(setup | dict(bf16=False, cuda_graphs=False))["seconds"] > 0)
+        print(bench._measure(setup | dict(bf16=False))["seconds"] > 0)
     """)
     assert done.stdout == "True\n", done.stderr[-3000:]
 

@@ -4,13 +4,14 @@ Usage: python tools/parameter_tables.py
 """
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from cliora.models import FORMULATIONS
+from cliora.plus import PlusConfig
 from cliora.systems import SYSTEMS
-from cliora.systems.parameters import FORMULATION, Parameters, sizes_of
+from cliora.systems.parameters import FORMULATION, Parameters
 from cliora.workbook import Settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
@@ -31,24 +32,41 @@ def _meaning(name: str) -> str:
 
 
 def _table(header: list[str], rows: dict[str, list[str]]) -> str:
-    lines = [["Name", *header, "Meaning"], *([f"`{name}`", *cells, _meaning(name)] for name, cells in rows.items())]
+    lines = [[f"`{name}`", *cells, _meaning(name)] for name, cells in rows.items()]
+    return _markdown([["Name", *header, "Meaning"], *lines])
+
+
+def _declared(config_type: Any) -> list[Any]:
+    return [field for field in fields(config_type) if "meaning" in field.metadata]
+
+
+def _plus() -> str:
+    lines = [[f"`{own.name}`", _cell(own.default), own.metadata["meaning"]] for own in _declared(PlusConfig)[::-1]]
+    return _markdown([["Field", "Default", "Meaning"], *lines])
+
+
+def _sizes() -> str:
+    presets = ("quick", "laptop", "overnight", "paper")
+    lines = [["System", *(f"`{preset}`" for preset in presets)]]
+    for system in (SYSTEMS[name] for name in ("vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
+        plans = [system.plan(Settings(data="corpus", preset=preset)) for preset in presets]
+        values = [plan.acting | plan.schedule for plan in plans]
+        names = [*(field.name for field in _declared(system.model.config_type)), "epochs", "rate", "batch_size"]
+        cells = ([f"{name} {_cell(own[name])}" for name in names if name in own] for own in values)
+        lines.append([f"`{system.model.kind}`", *map(", ".join, cells)])
+    return _markdown(lines)
+
+
+def _markdown(lines: list[list[str]]) -> str:
     first, *rest = ("| " + " | ".join(line) + " |\n" for line in lines)
     return "".join([first, "|---" * len(lines[0]) + "|\n", *rest])
 
 
 def tables() -> dict[str, str]:
-    sizes: dict[str, list[str]] = {}
-    for system in (SYSTEMS[name] for name in ("vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
-        plans = [
-            system.plan(Settings(data="corpus", preset=preset)) for preset in ("quick", "laptop", "overnight", "paper")
-        ]
-        for field, name in sizes_of(system.model).items():
-            values = [(plan.config | plan.schedule).get(field) for plan in plans]
-            sizes[name] = ["all" if value is None else _cell(value) for value in values]
     defaults = {
         name: [field.json_schema_extra["shown"] or ("preset" if field.is_required() else _cell(field.default))]
         for name, field in Settings.model_fields.items()
-        if name not in (*FORMULATION, *sizes)
+        if name not in FORMULATION
     }
     forms = {name: asdict(formulation) for name, formulation in FORMULATIONS.items()}
     return {
@@ -62,7 +80,8 @@ def tables() -> dict[str, str]:
             [f"`{name}`" for name in forms],
             {name: [_cell(form[name]) for form in forms.values()] for name in FORMULATION},
         ),
-        "sizes": _table(["`quick`", "`laptop`", "`overnight`", "`paper`"], sizes),
+        "plus": _plus(),
+        "sizes": _sizes(),
     }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 Span = tuple[int, int]
+Tree = tuple[Span, ...]  # all 2n − 1 nodes, each parent before its children
 Box = tuple[float, float, float, float]
 
 

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize, relu
 
-from cliora.chart import Chart, cell_spans, cky, fused, passes, span_marginals
-from cliora.chart.small import Attention
+from cliora.chart import Chart, cell_spans, cky, span_marginals
 
 
 def transcription(chart, leaves, fuse):
@@ -48,7 +47,7 @@ def gradients(results, inputs):
     return torch.autograd.grad(loss, inputs, retain_graph=True, materialize_grads=True)
 
 
-@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("backend", ["torch", "auto"])
 @pytest.mark.parametrize("composition", ["per_split", "pooled"])
 @pytest.mark.parametrize("sibling_first", [True, False])
 @pytest.mark.parametrize("n", [1, 2, 3, 10])
@@ -64,56 +63,6 @@ def test_chart_equals_the_equations(backend, composition, sibling_first, n):
     torch.testing.assert_close(fast, slow)
     inputs = [leaves, *chart.parameters()]
     torch.testing.assert_close(gradients(fast, inputs), gradients(slow, inputs))
-
-
-@pytest.mark.parametrize("composition", ["per_split", "pooled"])
-@pytest.mark.parametrize("outside", [True, False])
-def test_kernels_equal_pytorch_in_chunks_and_on_a_second_backward(composition, outside, monkeypatch):
-    monkeypatch.setitem(fused._CHUNK, "cpu", 1)
-    monkeypatch.setattr(passes, "LARGEST_DIM", 0)
-    chart = Chart(19, composition)
-    leaves = normalize(torch.randn(7, 12, 19), dim=-1).requires_grad_()
-    found = {}
-    for chart.backend in ("torch", "numba"):
-        cells = chart(leaves, outside=outside)
-        results = [x for x in outputs(cells) if x is not None] + cells.split_scores
-        gradients(results, [chart.layer2.weight])  # a partial backward pass must leave nothing behind
-        found[chart.backend] = results, gradients(results, [leaves, *chart.parameters()])
-    torch.testing.assert_close(found["numba"], found["torch"], atol=1e-3, rtol=1e-3)
-
-
-@pytest.mark.parametrize("regions", [0, 1, 21])
-@pytest.mark.parametrize("sibling_first", [True, False])
-@pytest.mark.parametrize("composition", ["per_split", "pooled"])
-@pytest.mark.parametrize(("n", "outside"), [(1, True), (2, False), (2, True), (7, False), (7, True), (11, True)])
-def test_the_small_chart_equals_pytorch_and_draws_the_same_dropout(regions, sibling_first, composition, n, outside):
-    chart = Chart(85, composition, sibling_first=sibling_first)  # 64 + 16 + 4 + 1 columns: every tile of the product
-    leaves = normalize(torch.randn(11, n, 85), dim=-1).requires_grad_()
-    context, mask = torch.randn(11, regions, 85, requires_grad=True), torch.arange(regions) <= torch.arange(11)[:, None]
-    found = {}
-    for chart.backend in ("torch", "numba"):
-        torch.manual_seed(0)
-        cells = chart(leaves, Attention(context, mask, 0.5, 0.2) if regions else None, outside=outside)
-        results = [x for x in outputs(cells) if x is not None] + cells.split_scores
-        gradients(results, [leaves])  # a second backward pass must find everything as it was
-        found[chart.backend] = results, gradients(results, [leaves, context, *chart.parameters()]), torch.rand(1)
-    assert cells.inside_vector.grad_fn.name() == "_PassesBackward"
-    torch.testing.assert_close(found["numba"], found["torch"], atol=2e-3, rtol=1e-3)
-
-
-@pytest.mark.parametrize("composition", ["per_split", "pooled"])
-def test_backward_keeps_no_vector_for_a_split(composition):
-    storages = {}
-
-    def pack(tensor):
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    batch, n, dim = 4, 40, 64
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-        Chart(dim, composition, backend="numba")(torch.randn(batch, n, dim, requires_grad=True))
-    one_vector_a_split = batch * (n**3 - n) // 2 * dim * 4
-    assert sum(storages.values()) < one_vector_a_split / 3  # with the table
 
 
 def test_huge_scores_stay_finite():

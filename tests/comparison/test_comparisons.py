@@ -11,7 +11,7 @@ from cliora import InputError, Parse
 from cliora.chart import cell_spans
 from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig, compound, vote
 from cliora.comparison.pcfg_chart import labelled_marginals, log_likelihood
-from cliora.models.grounding import choose_boxes, head_of, plurals
+from cliora.plus.rules import choose_boxes, head_of, plurals
 from cliora.structure import tree_from_merges
 
 PCFG = PcfgConfig(vocabulary_size=20, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)

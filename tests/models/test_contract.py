@@ -11,6 +11,7 @@ from cliora.chart import cell_spans
 from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig
 from cliora.models import Batch, Checkpoint, Grounder, Parser, load_checkpoint, save_checkpoint
 from cliora.models.base import read_config
+from cliora.plus import ClioraPlus, PlusConfig
 from cliora.structure import top_down
 from cliora.systems import load_systems
 from cliora.workbook import Settings
@@ -19,6 +20,7 @@ WORDS = ("<unk>", *"abcdefghijklmnopqr", "as")
 PCFG = PcfgConfig(vocabulary_size=15, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
 VGNSL = VgnslConfig(vocabulary_size=20, feature_dim=5, dim=8, hidden=8)
 MAF = MafConfig(vocabulary_size=20, word_dim=6, feature_dim=5, dim=4)
+SIZES = {"vocabulary_size": 20, "word_dim": 6, "feature_dim": 5}
 OTHERS = {
     "cpcfg": (CompoundPcfg, PCFG),
     "cpcfg_minimum_risk": (CompoundPcfg, replace(PCFG, minimum_risk=True)),
@@ -26,11 +28,16 @@ OTHERS = {
     "vcpcfg": (CompoundPcfg, replace(PCFG, feature_dim=5, joint_dim=4)),
     "vgnsl": (Vgnsl, VGNSL),
     "vgnsl_hi": (Vgnsl, replace(VGNSL, head_initial=20.0)),
+    "english": (ClioraPlus, PlusConfig(**SIZES, dim=8, head_word=True, plural_boxes=3, right_edge=0.25)),
     "maf": (Maf, MAF),
     "maf_star": (MafStar, MAF),
 }
-GROUNDERS = ["default", "released", "printed", "maf", "maf_star"]
-PARSERS = ["diora", *(name for name in (*GROUNDERS, *OTHERS) if not name.startswith("maf"))]
+GROUNDERS = ["plus", "default", "released", "printed", "english", "maf", "maf_star"]
+PARSERS = [
+    "diora",
+    "diora_plus",
+    *(name for name in dict.fromkeys((*GROUNDERS, *OTHERS)) if not name.startswith("maf")),
+]
 FILES = [*(Path(__file__).parents[2] / "examples").glob("*.py"), *filter(None, [os.environ.get("CLIORA_TEST_SYSTEMS")])]
 for system in {own.model: own for file in sorted(map(str, FILES)) for own in load_systems(file)}.values():
     sizes = {"vocabulary_size": 20, "word_dim": 6, "feature_dim": 5 * system.uses_regions, "encoder_dim": 3}
@@ -44,8 +51,8 @@ for system in {own.model: own for file in sorted(map(str, FILES)) for own in loa
 @pytest.fixture
 def model(request, make_model):
     if request.param not in OTHERS:
-        made = make_model(feature_dim=0) if request.param == "diora" else make_model(request.param)
-        made.plural[19] = True
+        text_only = {"diora": "default", "diora_plus": "plus"}.get(request.param)
+        made = make_model(text_only, feature_dim=0) if text_only else make_model(request.param)
         return made.double().eval()
     kind, config = OTHERS[request.param]
     made = kind.build(config, None, WORDS)

@@ -8,12 +8,11 @@ import torch
 
 from cliora import InputError
 from cliora.chart import cell_spans
-from cliora.models import FORMULATIONS, Batch, Cliora
-from cliora.models.grounding import ground, region_prior
-from cliora.models.matching import best_region_scores
+from cliora.models import FORMULATIONS, Batch, ForwardPass
+from cliora.plus.prior import region_prior
 from cliora.systems.catalogue import ABLATIONS
 
-each_formulation = pytest.mark.parametrize("formulation", list(FORMULATIONS))
+each_formulation = pytest.mark.parametrize("formulation", [*FORMULATIONS, "plus"])
 
 
 def test_printed_losses_equal_equations_6_to_13(make_model, make_batch):
@@ -47,17 +46,6 @@ def test_printed_leaves_and_fusion_follow_equation_1(make_model, make_batch):
     torch.testing.assert_close(model.encode(batch).cells.inside_vector[0, 0], expected)
 
 
-def test_best_region_scores_and_gradients_equal_a_dense_max():
-    vectors, regions = torch.randn(3, 200, 6, requires_grad=True), torch.randn(70, 64, 6, requires_grad=True)
-    mask = torch.arange(64) < torch.randint(1, 65, (70, 1))
-    dense = torch.einsum("bcd,amd->bcam", vectors, regions).masked_fill(~mask, -torch.inf).amax(-1)
-    found = [
-        (scores, torch.autograd.grad(scores.sin().sum(), [vectors, regions]))
-        for scores in (best_region_scores(vectors, regions, mask), dense)
-    ]
-    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
-
-
 @each_formulation
 @pytest.mark.parametrize("context", ["regions", "global"])
 def test_padded_regions_change_nothing(formulation, context, make_model, make_batch):
@@ -82,7 +70,7 @@ def test_captions_of_one_image_are_not_negatives(formulation, make_model, make_b
 @pytest.mark.parametrize("context", ["regions", "global", "language"])
 def test_a_warm_started_cliora_is_exactly_its_diora(formulation, context, make_model, make_batch):
     diora, batch = make_model(formulation, feature_dim=0), make_batch()
-    cliora = Cliora(replace(diora.config, feature_dim=5, context=context))
+    cliora = type(diora)(replace(diora.config, feature_dim=5, context=context))
     cliora.warm_start(diora)
     torch.testing.assert_close(cliora.encode(batch).cells, diora.encode(batch).cells)
     with pytest.raises(InputError, match="cannot warm-start"):
@@ -114,8 +102,7 @@ def test_any_length_trains_and_parses_alike_alone_or_in_company(formulation, n, 
     ],
 )
 def test_ablations_switch_what_they_name(name, parts, chart_sees_image, make_model, make_batch):
-    switches = {key: value for key, value in ABLATIONS[name].fields.items() if key != "word_spans"}
-    model, batch = make_model(**switches), make_batch()
+    model, batch = make_model("default", **ABLATIONS[name].fields), make_batch()
     assert set(model(batch).parts) == parts
     charts = [model.encode(b).cells.inside_vector for b in (batch, replace(batch, features=batch.features + 1))]
     assert torch.equal(*charts) != chart_sees_image
@@ -129,15 +116,25 @@ def test_parsing_text_runs_no_outside_pass(make_model, make_batch):
     assert expected[0].boxes is None
 
 
-def test_equations_7_and_8():
+@pytest.mark.parametrize(("formulation", "root"), [("released", 2), ("printed", 3)])
+def test_equations_7_and_8(formulation, root, make_model):
+    """The second word is the head. Its best region is the second, but the root's own vote is for the third."""
     boxes = torch.tensor([[[0.0, 0, 1, 1], [0, 0, 2, 2], [0, 0, 3, 3]]])
-    words = torch.tensor([[[2.0, 0, 1.9], [0, 3, 2.5]]])
-    cells = torch.zeros(1, 3, 3)
-    cells[0, cell_spans(2).index((0, 2)), 2] = 0.6
-    tree = ((0, 2), (0, 1), (1, 2))
-    given = [tree], words, cells, boxes, torch.zeros(1, 2, dtype=torch.bool)
-    (seventh,), (eighth,) = (ground(*given, FORMULATIONS[name]) for name in ("released", "printed"))
-    assert [box[2] for box in seventh.boxes] == [2, 1, 2]
-    assert [box[2] for box in eighth.boxes] == [3, 1, 2]
-    assert eighth.ground((0, 2))[2] == 2  # a given phrase always follows Eq. 7
+    model, spans = make_model(formulation), torch.zeros(1, 3, 3)
+    spans[0, cell_spans(2).index((0, 2)), 2] = 0.6
+    model.grounding_scores, model.span_vectors = lambda _: torch.tensor([[[2.0, 0, 1.9], [0, 3, 2.5]]]), lambda _: spans
+    state = ForwardPass(Batch(torch.zeros(1, 2), boxes=boxes), None, None, torch.eye(3)[None], None)
+    (parse,) = model.decode_boxes(state, [((0, 2), (0, 1), (1, 2))])
+    assert [box[2] for box in parse.boxes] == [root, 1, 2]
+    assert parse.ground((0, 2))[2] == 2  # a given phrase always follows Eq. 7
     assert region_prior(boxes).exp()[0].tolist() == pytest.approx([1 / 9, 4 / 9 / 2, 1 / 3])
+
+
+@pytest.mark.parametrize("n", [1, 5])
+def test_a_loss_is_given_probabilities_scores_and_boxes(n, make_model, make_batch):
+    model, batch = make_model("default"), replace(make_batch(n=n), mask=torch.arange(4) < torch.tensor([[4], [2], [3]]))
+    state = model.encode(batch)
+    torch.testing.assert_close(state.marginals.sum(1), torch.full((3,), 2.0 * n - 1))
+    by_hand = model.to_query(model.words(batch.tokens[1])) @ model.region_to_key(batch.features[1, :2]).T
+    torch.testing.assert_close(state.word_scores[1, :, :2], by_hand)
+    assert state.word_scores[1, :, 2:].isneginf().all() and state.batch.boxes is batch.boxes

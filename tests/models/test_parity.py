@@ -20,7 +20,7 @@ def close(actual, expected):
     np.testing.assert_allclose(actual.detach(), expected, rtol=0, atol=2e-5 * max(abs(expected).max(), 0.05))
 
 
-@pytest.fixture(params=["torch", "numba"])
+@pytest.fixture(params=["torch", "auto"])
 def backend(request):
     return request.param
 
@@ -51,7 +51,7 @@ def test_parity_of_charts_and_word_scores(case):
     for name in ("inside_vector", "inside_score", "outside_vector", "outside_score"):
         close(getattr(encoding.cells, name)[:, order], data[name])
     if "word_region_score" in data:
-        close(encoding.word_scores, data["word_region_score"])
+        close(model.grounding_scores(encoding), data["word_region_score"])
 
 
 def test_parity_of_losses_and_gradients(case):

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cliora import InputError
-from cliora.models import Formulation
+from cliora.models import Cliora, Formulation
 from cliora.systems import SYSTEMS, load_systems
+from cliora.systems.catalogue import ABLATIONS
 from cliora.workbook import Settings
 
 
@@ -82,7 +83,7 @@ def test_a_file_is_read_again_when_it_changes_however_it_was_saved(tmp_path):
 
 
 def test_every_field_of_a_formulation_is_a_parameter_that_reaches_the_model():
-    others = {"composition": "per_split", "initialisation": "normal", "span_score": "exp", "plural_boxes": 2}
+    others = {"composition": "pooled", "initialisation": "normal", "span_score": "ratio"}
     for field in fields(Formulation):
         usual = getattr(Settings(), field.name)
         value = others.get(field.name, not usual if isinstance(usual, bool) else 0.125)
@@ -103,6 +104,8 @@ CHOICES = {
     "text_encoder": ["one/model", "other/model"],
     "pcfg_nonterminals": [16, 5],
     "train_images": [9],
+    "plus_teacher_weight": [0, 4],
+    "cliora_plus_epochs": [1, 2],
 }
 some_settings = st.fixed_dictionaries({}, optional={name: st.sampled_from(values) for name, values in CHOICES.items()})
 
@@ -123,3 +126,36 @@ def test_files_of_one_name_and_drawn_vectors_of_two_sizes_are_told_apart():
         "default",
         "dim=9+random_words",
     ]
+
+
+def test_what_the_user_gave_wins_also_where_it_equals_a_default():
+    usual = Settings(data="corpus").diora_rate
+    released = Settings(data="corpus", diora_rate=usual).replace(formulation="released")
+    assert SYSTEMS["diora"].plan(released).schedule["rate"] == usual
+    assert released.variant("diora") == f"released+diora_rate={usual}"
+    assert SYSTEMS["diora"].plan(released.replace(diora_rate=None)).schedule["rate"] == 5e-2
+    assert SYSTEMS["diora_plus"].plan(Settings(data="corpus", diora_epochs=1)).schedule["epochs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "reached"),
+    [
+        ("pcfg_nonterminals", "nonterminals", {"cpcfg", "cpcfg_encoder", "cpcfg_uniform", "vcpcfg"}),
+        ("vcpcfg_nonterminals", "nonterminals", {"vcpcfg"}),
+        ("maf_star_batch_size", "batch_size", {"maf_star"}),
+        ("vgnsl_hi_hidden", "hidden", {"vgnsl_hi"}),
+        ("diora_plus_epochs", "epochs", {"diora_plus"}),
+    ],
+)
+def test_one_rule_reaches_any_field_of_a_system(name, field, reached):
+    plans = {own.name: own.plan(Settings(**{name: "77"})) for own in SYSTEMS.values()}
+    assert {own for own, plan in plans.items() if (plan.config | plan.schedule).get(field) == 77} == reached
+
+
+def test_the_two_models_are_apart():
+    assert SYSTEMS["cliora"].model is SYSTEMS["diora"].model is Cliora
+    assert {own.model for own in ABLATIONS.values()} == {Cliora}
+    settings = Settings(formulation="released", plus_teacher_weight=0)
+    assert [settings.variant(name) for name in ("cliora", "cliora_plus")] == ["released", "plus_teacher_weight=0.0"]
+    assert SYSTEMS["no_teacher"].plan(Settings()).start.config["teacher_weight"] == 0
+    assert SYSTEMS["no_labels"].plan(Settings()).start == SYSTEMS["diora_plus"].plan(Settings())

@@ -8,6 +8,7 @@ import torch
 from cliora import ClioraError, InputError
 from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig
 from cliora.models import FORMULATIONS, Cliora
+from cliora.plus import ClioraPlus, PlusConfig
 from cliora.training import Examples, Schedule, predict, train
 from cliora.training.step import Stepper
 from cliora.vlgrammar.batches import Objects, PartPairs
@@ -36,8 +37,8 @@ def test_predictions_come_in_input_order(examples, make_model):
 
 
 def test_resuming_gives_the_weights_of_an_uninterrupted_run(examples, make_model, tmp_path):
-    config = replace(make_model().config, formulation=FORMULATIONS["default"], train_words=True)  # with dropout
-    whole = Cliora(config)
+    config = replace(make_model().config, formulation=PlusConfig.formulation, train_words=True)  # with dropout
+    whole = ClioraPlus(replace(config, teacher_after=0.5))
     first, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
     history = train(whole, examples, examples, SCHEDULE)
     assert history[-1]["train_reconstruction"] < history[0]["train_reconstruction"]
@@ -50,7 +51,7 @@ def test_resuming_gives_the_weights_of_an_uninterrupted_run(examples, make_model
 
 
 def test_training_ends_on_the_plateau_and_stays_ended(examples, make_model, tmp_path):
-    first = Cliora(replace(make_model(feature_dim=0).config, formulation=FORMULATIONS["released"]))
+    first = Cliora(replace(make_model("released", feature_dim=0).config, formulation=FORMULATIONS["released"]))
     models, schedule = [copy.deepcopy(first) for _ in range(3)], replace(SCHEDULE, epochs=8)
     losses = np.array([epoch["val_loss"] for epoch in train(first, examples, examples, schedule)])
     lowest = np.minimum.accumulate(losses)
@@ -66,7 +67,7 @@ def test_training_ends_on_the_plateau_and_stays_ended(examples, make_model, tmp_
 
 
 def test_a_loss_that_joins_late_does_not_end_training(make_model, examples):
-    model = Cliora(replace(make_model(feature_dim=0).config, formulation=FORMULATIONS["default"]))
+    model = ClioraPlus(make_model(feature_dim=0).config)
     history = train(model, examples, examples, replace(SCHEDULE, epochs=9, plateau=0.9))
     assert ["val_teacher" in epoch for epoch in history] == [False, True, True, True]
 
@@ -116,27 +117,29 @@ def test_the_running_mean_is_lent_and_taken_back(make_model, make_batch):
 
 
 def test_the_rate_decays_as_asked():
-    rates = {decay: Schedule(epochs=4, rate=2, decay=decay).rate_of for decay in ("none", "halfway", "cosine")}
-    assert [rate(3) for rate in rates.values()] == pytest.approx([2, 0.2, 1])
-    assert [rate(1) for rate in rates.values()] == [2, 2, 2]
+    rates = {decay: Schedule(epochs=4, rate=2, decay=decay).rate_at for decay in ("none", "halfway", "cosine")}
+    assert [rate(2) for rate in rates.values()] == pytest.approx([2, 0.2, 1])
+    assert [rate(0) for rate in rates.values()] == [2, 2, 2]
 
 
-def test_cuda_options_are_refused_on_a_cpu(make_model):
-    with pytest.raises(InputError, match="cuda_graphs needs a CUDA device"):
-        Stepper(make_model(), SCHEDULE, cuda_graphs=True)
+def test_a_decay_acts_within_a_single_epoch(examples, make_model):
+    model, roots = make_model("default"), []
+    for decay in ("none", "halfway", "cosine"):
+        train(own := copy.deepcopy(model), examples, examples, replace(SCHEDULE, epochs=1, decay=decay))
+        roots.append(tuple(own.chart.root.tolist()))
+    assert len(set(roots)) == 3
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("composition", ["pooled", "per_split"])
-@pytest.mark.parametrize("options", [{}, {"cuda_graphs": True}, {"bf16": True}, {"bf16": True, "cuda_graphs": True}])
-def test_cuda_steps_follow_the_cpu(composition, options, make_model, make_batch):
+@pytest.mark.parametrize("bf16", [False, True])
+def test_cuda_steps_follow_the_cpu(composition, bf16, make_model, make_batch):
     model = make_model(composition=composition)
-    schedule, graphs = Schedule(epochs=1, rate=1e-3), options.get("cuda_graphs", False)
-    on_device = copy.deepcopy(model).cuda(), replace(schedule, bf16=options.get("bf16", False))
-    steppers = Stepper(*on_device, cuda_graphs=graphs), Stepper(model, schedule)
+    schedule = Schedule(epochs=1, rate=1e-3)
+    steppers = Stepper(copy.deepcopy(model).cuda(), replace(schedule, bf16=bf16)), Stepper(model, schedule)
     for batch in [make_batch() for _ in range(6)]:
         on_gpu, on_cpu = (stepper(batch).total.item() for stepper in steppers)
-        assert on_gpu == pytest.approx(on_cpu, rel=0.1 if options.get("bf16") else 1e-3)
+        assert on_gpu == pytest.approx(on_cpu, rel=0.1 if bf16 else 1e-3)
 
 
 def one_of_each_kind(kind, examples):

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
+from cliora.models import FORMULATIONS, Batch, Cliora
+from cliora.plus import ClioraPlus, PlusConfig
 from cliora.training import Schedule
 from cliora.training.distributed import process_group, world_size
 from cliora.training.step import Stepper
@@ -14,10 +15,13 @@ from cliora.training.step import Stepper
 with process_group(torch.device("cpu")):
     assert world_size() == 2
     torch.manual_seed(0)
-    for name, context in (("default", "regions"), ("released", "language"), ("printed", "global")):
-        form = replace(FORMULATIONS[name], attention_dropout=0.0)
-        config = ModelConfig(vocabulary_size=20, word_dim=6, dim=8, feature_dim=5, formulation=form, context=context)
-        model = Cliora(config).double()
+    for name, context in (("plus", "regions"), ("default", "regions"), ("released", "language"), ("printed", "global")):
+        form = replace(FORMULATIONS.get(name, PlusConfig.formulation), attention_dropout=0.0)
+        kind = ClioraPlus if name == "plus" else Cliora
+        config = kind.config_type(
+            vocabulary_size=20, word_dim=6, dim=8, feature_dim=5, formulation=form, context=context
+        )
+        model = kind(config).double()
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter, std=0.5)
         alone, stepper = copy.deepcopy(model), Stepper(model, Schedule(epochs=1, rate=0.1))

@@ -94,10 +94,10 @@ def test_the_package_has_the_same_name_in_another_folder(tmp_path):
     script = """
 import cliora
 from cliora.systems import SYSTEMS
-from cliora.workbook import caption_run, inputs, part_inputs, part_run
+from cliora.workbook import captions, objects, run
 print(cliora.__file__)
-for run, own in (caption_run.CaptionRun, inputs.Inputs), (part_run.PartRun, part_inputs.PartInputs):
-    print(run.scoring_code(), [run.code_of(own, model) for model in dict.fromkeys(s.model for s in SYSTEMS.values())])
+systems = {system.model: system for system in SYSTEMS.values()}.values()
+print([run.code_of(task, system) for task in (captions.Captions, objects.Objects) for system in systems])
 """
     package = Path(cliora.__file__).parent
     shutil.copytree(package, tmp_path / "cliora", ignore=shutil.ignore_patterns("__pycache__", "shipped"))

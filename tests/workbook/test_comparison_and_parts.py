@@ -1,6 +1,4 @@
-"""The comparison systems, the ingredients and VLGrammar, as the workbook runs them."""
-
-from dataclasses import replace
+"""The comparison systems, the additions and VLGrammar, as the workbook runs them."""
 
 import numpy as np
 import pytest
@@ -10,9 +8,9 @@ from cliora.corpus.vectors import DEFAULT_MODEL, sentence_vectors
 from cliora.evaluation import read_results
 from cliora.figures import Report, paper_tables
 from cliora.figures.report import plain_variant
-from cliora.models import FORMULATIONS
+from cliora.models import Cliora
 from cliora.systems import SYSTEMS
-from cliora.systems.catalogue import INGREDIENTS, PART_SYSTEMS
+from cliora.systems.catalogue import ADDITIONS, PART_SYSTEMS
 from cliora.vlgrammar.objects import write_objects
 from cliora.vlgrammar.tables import part_tables
 from cliora.workbook import PartStudy, Settings
@@ -27,38 +25,36 @@ def test_figures_and_settings_name_every_row_alike():
 
 def test_a_setting_renames_only_the_systems_that_it_acts_on():
     settings = Settings(data="corpus", dim=9, comparison_epochs=7, train_images=50)
-    assert [settings.variant(name) for name in ("diora", "cpcfg", "vgnsl", "to_prior")] == [
+    assert [settings.variant(name) for name in ("diora", "cpcfg", "vgnsl", "no_prior")] == [
         "dim=9",
         "comparison_epochs=7",
         "comparison_epochs=7+train_images=50",
-        "dim=9+train_images=50+to_prior",
+        "dim=9+train_images=50+no_prior",
     ]
 
 
 def test_only_maf_is_given_phrases(study):
     own, names = study(), SYSTEMS.keys() - PART_SYSTEMS.keys() - {"cpcfg_encoder"}
-    assert [name for name in names if own._run(name, 0).examples("train").phrases is not None] == ["maf"]
+    assert [name for name in names if own.task.examples_of(own._run(name, 0), "train").phrases is not None] == ["maf"]
 
 
 def test_train_images_limits_the_image_stages_only(study):
     limited = study(train_images=4)
     assert (len(limited.examples("train")), len(limited.examples("train", regions=True))) == (36, 12)
     assert len(limited.regions) == 4 + 3 + 3
-    control, ablation = (limited._run(name, 0).examples("train") for name in ("continued", "flf"))
+    control, ablation = (limited.task.examples_of(limited._run(name, 0), "train") for name in ("continued", "flf"))
     assert control.tokens == ablation.tokens and control.regions is None  # so both take the same steps
 
 
-def test_ingredients_lead_from_the_release_to_the_default(study):
-    own = study(ingredients="all")
-    own.train("diora", "cliora", *own.ingredients())
-    forms = {name: own.model(name).config.formulation for name in INGREDIENTS}
-    assert forms["diora_released"] == forms["cliora_released"] == FORMULATIONS["released"]
-    assert replace(forms["to_minimum_risk"], right_edge=0.25) == FORMULATIONS["english"]
-    assert replace(forms["to_head_word"], plural_boxes=3) == FORMULATIONS["english"]
-    assert replace(forms["to_our_losses"], head_word=False, plural_boxes=1) == own.model("cliora").config.formulation
-    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 11  # six only decode differently
-    table = paper_tables(Report(own.settings.out_folder, own.settings.variant))["ingredients"]
-    assert len(table.rows) == 2 + len(INGREDIENTS)
+def test_each_addition_can_be_left_out(study):
+    own = study(max_length=8)
+    own.record_gains(list(ADDITIONS), "cliora_plus")
+    table = paper_tables(own.report())["plus"]
+    assert [row[0] for row in table.rows] == ["CLIORA+", *(system.label for system in ADDITIONS.values())]
+    assert "Gain over CLIORA+" in table.header
+    assert own.model("no_teacher").teacher is None and own.model("cliora_plus").teacher.is_fitted
+    # Two only decode differently, and three need a warm start of their own.
+    assert len(list(own.settings.artefact_folder.glob("*/model.safetensors"))) == 2 + len(ADDITIONS) - 2 + 3
     by_length = {}
     for parse in own.parses("untrained", "val") + own.parses("untrained", "test"):  # it cannot see the words
         assert by_length.setdefault(len(parse.spans), parse.spans) == parse.spans
@@ -67,11 +63,11 @@ def test_ingredients_lead_from_the_release_to_the_default(study):
 @pytest.mark.parametrize(
     ("given", "names", "rates"),
     [
-        ({}, ("diora", "cliora"), [5e-3, 2e-3]),
-        ({}, ("diora_released", "cliora_released"), [5e-2, 1e-5]),
+        ({}, ("diora_plus", "cliora_plus"), [5e-3, 2e-3]),
+        ({"formulation": "released"}, ("diora_plus", "cliora_plus"), [5e-3, 2e-3]),
         ({"formulation": "released"}, ("diora", "cliora"), [5e-2, 1e-5]),
-        ({"diora_rate": 0.3}, ("diora_released", "cliora_released"), [0.3, 1e-5]),
-        ({"preset": "paper"}, ("diora_released", "cliora_released"), [5e-4, 1e-5]),
+        ({"formulation": "released", "diora_rate": 0.3}, ("diora", "cliora"), [0.3, 1e-5]),
+        ({"formulation": "released", "preset": "paper"}, ("diora", "cliora"), [5e-4, 1e-5]),
     ],
 )
 def test_the_release_trains_at_rates_that_suit_it(given, names, rates):
@@ -135,3 +131,17 @@ def test_a_users_objects_train_on_one_category_and_test_on_another(study, tmp_pa
     assert set(read_results(tmp_path / "out").corpus) == {"tiny", "bed"} and Report(tmp_path / "out").corpus == "tiny"
     with pytest.raises(InputError, match=r"0\.chair.train: no such folder"):
         PartStudy(Settings(out=tmp_path / "out", parts=tmp_path))
+
+
+def test_the_papers_model_is_helped_without_training_again(study, models):
+    class Own(Cliora):
+        pass
+
+    own, helped = study(), study(decoding="helped")
+    for system in ("cliora", SYSTEMS["cliora"].vary("own", model=Own)):
+        own.train(system)
+        before = models()
+        assert all("helped" in variant for variant in helped.train(system).variant) and models() == before
+        for parse in helped.parses(system):  # a phrase has its last word's box
+            assert parse.ground((0, 2)) == parse.word_boxes[1]
+    assert isinstance(helped.model("own"), Own)

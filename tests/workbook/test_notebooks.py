@@ -9,7 +9,7 @@ from cliora.evaluation import read_results
 from cliora.systems.catalogue import ABLATIONS
 from cliora.workbook import Settings
 from cliora.workbook.artefacts import claim
-from cliora.workbook.kernels import Job, execute
+from cliora.workbook.execution import Job, execute
 from cliora.workbook.runner import bundled_notebooks, find_notebook
 
 

@@ -63,7 +63,7 @@ def test_jobs_train_a_files_classes_and_a_cells(study, tmp_path, monkeypatch):
 
 def test_a_subclass_loads_as_itself_or_not_at_all(make_model, tmp_path, run_python):
     averaged = load_systems(FUSION)[0].model
-    save_checkpoint(Checkpoint(averaged(make_model().config), ()), tmp_path / "model")
+    save_checkpoint(Checkpoint(averaged(make_model("default").config), ()), tmp_path / "model")
     assert type(load_checkpoint(tmp_path / "model").model) is averaged
     done = run_python("import sys, cliora.models; cliora.models.load_checkpoint(sys.argv[1])", tmp_path / "model")
     assert f"class Averaged, which is not defined here. Pass the file that defines it, {FUSION}" in done.stderr
@@ -72,29 +72,29 @@ def test_a_subclass_loads_as_itself_or_not_at_all(make_model, tmp_path, run_pyth
         kind = "cliora"
 
     with pytest.raises(InputError, match="would load as a built-in"):
-        save_checkpoint(Checkpoint(Impostor(make_model().config), ()), tmp_path / "model")
+        save_checkpoint(Checkpoint(Impostor(make_model("default").config), ()), tmp_path / "model")
 
 
 def test_a_grid_trains_what_differs_and_decodes_the_rest(study, models):
-    own = study(sweep="gamma=0,1;right_edge=0,0.25,9", seeds="0,1", max_length=8)
+    own = study(sweep="gamma=0,1;plus_right_edge=0,0.25,9", seeds="0,1", max_length=8)
     rows = own.sweep()
-    assert models() == ["cliora"] * 4 + ["diora"] * 2
+    assert models() == ["cliora_plus"] * 4 + ["diora_plus"] * 2
     f1 = rows[(rows.metric == "corpus_f1") & (rows.split == "val")]
     assert len(f1) == 12 and f1.variant.nunique() == 6
     own.record_baselines()
     right = own.report().rows(["right"], split="val", metric="corpus_f1").value[0]
-    assert set(f1.value[f1.right_edge == 9]) == {right} != set(f1.value[f1.right_edge == 0])
+    assert set(f1.value[f1.plus_right_edge == 9]) == {right} != set(f1.value[f1.plus_right_edge == 0])
     plots = figures.plot_sweeps(rows)
-    assert list(plots) == ["sweep_gamma", "sweep_right_edge"]
+    assert list(plots) == ["sweep_gamma", "sweep_plus_right_edge"]
     line = plots["sweep_gamma"].axes[0].containers[0].lines[0]
-    assert list(line.get_ydata()) == pytest.approx(f1[f1.right_edge == 0].groupby("gamma").value.mean().tolist())
+    assert list(line.get_ydata()) == pytest.approx(f1[f1.plus_right_edge == 0].groupby("gamma").value.mean().tolist())
     # What was watched during training was one decoder's.
-    curves = read_results(own.settings.out_folder, "curves").query("system == 'cliora'")
+    curves = read_results(own.settings.out_folder, "curves").query("system == 'cliora_plus'")
     assert (
         curves[curves.metric == "val_loss"].variant.nunique(),
         curves[curves.metric == "val_corpus_f1"].variant.nunique(),
     ) == (6, 2)
-    assert own.sweep("right_edge=0.5").size and len(models()) == 6
+    assert own.sweep("plus_right_edge=0.5", "cliora_plus").size and len(models()) == 6
 
 
 @pytest.mark.parametrize(
@@ -151,8 +151,8 @@ def test_a_trained_diora_parses_better_than_its_untrained_self(tmp_path):
         (tmp_path / f"{split}_caps.txt").write_text("\n".join(re.sub(r"\(\S+ |\)", "", tree) for tree in own))
     (tmp_path / "trees" / "val.txt").write_text("\n".join(trees[:300]))
     settings = Settings(data=tmp_path, out=tmp_path / "out", word_vectors="contexts", diora_epochs=3, device="cpu")
-    f1 = Study(settings).train("diora", "untrained").query("metric == 'corpus_f1'").set_index("variant").value
-    assert f1.filter(regex="epochs=3$").item() > f1.filter(like="untrained").item() + 8
+    f1 = Study(settings).train("diora_plus", "untrained").query("metric == 'corpus_f1'").set_index("variant").value
+    assert f1.filter(regex="^(?!.*untrained)").item() > f1.filter(like="untrained").item() + 8
 
 
 def test_a_trained_cliora_grounds_and_one_of_shuffled_images_does_not(quick_artefacts, tmp_path):

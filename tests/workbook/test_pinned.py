@@ -15,7 +15,7 @@ from cliora.workbook import Settings, Study
 PINNED = Path(__file__).parents[1] / "fixtures" / "pinned.json"
 RATES = {"diora_rate": 5e-3, "cliora_rate": 2e-3}
 CASES = {
-    "plus": (("diora", "cliora", "geometry"), {}),
+    "plus": (("diora_plus", "cliora_plus", "geometry"), {}),
     "scaled": (
         ("diora", "cliora", "flf", "slf", "global", "none", "language", "shuffled"),
         {"formulation": "released", "initialisation": "fan_in", "score_init": 0, "unit_words": False},
@@ -48,7 +48,9 @@ def test_the_pipeline_gives_what_was_pinned(case, tmp_path, quick_artefacts):
         assert found["losses"] == pytest.approx(
             expected["losses"], rel=2e-3 if name == "geometry" else 3e-4, abs=1e-5
         ), name
-        assert found["scores"] == pytest.approx(expected["scores"], abs=1.2), name  # two ties that rounding settles
+        assert found["scores"].keys() == expected["scores"].keys(), name
+        for metric, value in expected["scores"].items():  # like things tie, and rounding chooses among their regions
+            assert found["scores"][metric] == pytest.approx(value, abs=1 if metric == "corpus_f1" else 3), name
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def test_the_papers_formulations_train(formulation, options):
     record = json.loads(Settings(**options).out_folder.joinpath("config.json").read_text())["runs"]
     made = record[f"cliora/{variant}/0"]
     assert made["environment"]["torch"] == torch.__version__ and made["schedule"]["seed"] == 0
-    assert made["captions"] and made["regions"] and made["model"]["formulation"]["composition"] == "per_split"
+    assert made["identity"] and made["model"]["formulation"]["composition"] == "per_split"
     assert (made["data"], made["date"][:2], made["environment"]["cliora"]) == (options["data"], "20", __version__)
     assert made["command"].startswith("cliora run") and f"-p formulation {formulation}" in made["command"]
 
@@ -114,7 +114,7 @@ KILLED_SWEEP = """
         Study(Settings(**json.loads(sys.argv[1]))).train("cliora")
         os._exit(0)
 
-    import torch._dynamo, cliora.chart.kernels_numba  # slow imports, once
+    import torch._dynamo, cliora.kernels.small  # slow imports, once
     for attempt in range(99):
         if not (child := os.fork()):
             sweep(attempt // 2 + attempt % 2)
@@ -190,7 +190,7 @@ def test_a_corpus_of_global_vectors_trains_and_parses_its_test_split_as_text(tmp
     study = Study(Settings(**TINY, data=tmp_path, out=tmp_path / "out"))
     assert set(study.train("cliora", "shuffled").split) == {"test"}
     assert study.regions["train-1"].features.tolist() == [[0, 1, 0, 0, 0, 0]]
-    assert study._inputs.notices() == [
+    assert study.task.notices() == [
         f"{tmp_path.name} has no boxed phrases, so there will be no grounding accuracy or CCRR",
         "the test split has no features, so it is parsed from text alone",
     ]

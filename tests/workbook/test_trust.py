@@ -1,6 +1,5 @@
 """A table shows what its parameters ask for, and nothing stale is reused or left standing."""
 
-import json
 import shutil
 
 import pytest
@@ -10,7 +9,8 @@ from PIL import Image
 from cliora import InputError, figures
 from cliora.comparison import CompoundPcfg
 from cliora.evaluation import read_results
-from cliora.models import Cliora, losses
+from cliora.models import Cliora
+from cliora.models import cliora as cliora_module
 from cliora.regions import BlobExtractor
 from cliora.storage import note_drawn
 from cliora.systems import SYSTEMS
@@ -132,7 +132,7 @@ def test_a_changed_caption_puts_away_rows_and_models(study, scenes, tmp_path):
     ("owner", "name", "patch", "stale"),
     [
         (Cliora, "fuse", lambda self, vectors, context, mask: vectors, {"cliora"}),
-        (losses, "word_loss", lambda similarity, *_: similarity.mean(), {"cliora"}),
+        (cliora_module, "image_cross_entropy", lambda similarity, *_: similarity.mean(), {"cliora"}),
         (CompoundPcfg, "known", lambda self, tokens: tokens * 0, {"cpcfg"}),
         (Inputs, "captions", lambda self, split, **_: self.corpus.splits[split], {"cliora", "cpcfg"}),
     ],
@@ -153,14 +153,3 @@ def test_a_redefined_system_never_pools_its_seeds_with_the_old_one(study):
     study(seeds="0,1").train(SYSTEMS["cliora"].vary("weak", gamma=0.1))
     results = (own := study(seeds=0)).train(SYSTEMS["cliora"].vary("weak", gamma=0.2))
     assert set(read_results(own.settings.out_folder).query("system == 'cliora'").seed) == set(results.seed) == {0}
-
-
-def test_a_version_1_folder_stays_whole_and_is_named_beside_new_rows(study, tmp_path):
-    (own := study()).train("diora", "flf")
-    config = json.loads((path := tmp_path / "out" / "config.json").read_text())
-    runs = {key: {"schedule": run["schedule"]} for key, run in config["runs"].items()}
-    path.write_text(json.dumps({"format": "cliora-results", "version": 1, "study": config["study"], "runs": runs}))
-    before = read_results(tmp_path / "out")
-    own.train("slf")
-    assert len(before.merge(read_results(tmp_path / "out"))) == len(before)
-    assert "made by an earlier release: FLF" in figures.paper_tables(own.report())["table4"].caption

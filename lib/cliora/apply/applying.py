@@ -10,16 +10,14 @@ import torch
 from PIL import Image
 
 from cliora.apply.lines import format_prediction
-from cliora.apply.loading import SHIPPED_MODEL, region_count
-from cliora.chart import span_marginals
-from cliora.chart.layout import level_start
+from cliora.apply.loading import region_count
+from cliora.chart import cell_index
 from cliora.corpus import Caption, Picture, Vocabulary
 from cliora.corpus.pictures import upright
 from cliora.corpus.text import normalise
 from cliora.corpus.vectors import sentence_vectors
 from cliora.errors import InputError
 from cliora.models import Batch, Checkpoint, Cliora, Parser
-from cliora.models.grounding import head_of
 from cliora.regions import Extractor, Regions
 from cliora.regions.extract import regions_of
 from cliora.structure import Box, Parse, Span
@@ -27,7 +25,6 @@ from cliora.structure import Box, Parse, Span
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["SHIPPED_MODEL", "Look", "ParsedCaption", "apply", "apply_all", "detect"]
 _CELLS = 1 << 14  # chart cells in a batch
 
 
@@ -172,19 +169,13 @@ def _batches(checkpoint: Checkpoint, captions: dict[int, ParsedCaption]) -> Iter
 
 def _with_chart(model: Cliora, batch: Batch, parsed: list[ParsedCaption]) -> Iterator[ParsedCaption]:
     """`parsed`, with what the chart holds of their nodes."""
-    encoding, (count, n) = model.encode(batch, outside=batch.features is not None), batch.tokens.shape
-    vectors = encoding.cells.inside_vector.cpu().numpy()  # [B, C, D]
-    marginals = span_marginals(encoding.cells.split_scores).clamp_max(1).cpu() if n > 1 else torch.ones(count, 1)
-    phrases = None if encoding.word_scores is None else model.phrases(batch, encoding.word_scores)
+    state, n = model.encode(batch, outside=batch.features is not None), batch.tokens.shape[1]
+    vectors, marginals = state.cells.inside_vector.cpu().numpy(), state.marginals.clamp_max(1).cpu()
+    trees, weights = [own.spans for own in parsed], None
+    if state.queries is not None:
+        weights = model.node_scores(state, trees, model.grounding_scores(state)).softmax(-1).tolist()  # [B, 2n − 1, M]
     for b, own in enumerate(parsed):
-        cells, attention = [level_start(n, j - i) + i for i, j in own.spans], {}
-        if phrases is not None:
-            attention = dict(zip(own.spans, phrases.regions[b, cells].tolist(), strict=True))
-        elif encoding.word_scores is not None:
-            scores = encoding.word_scores[b].cpu()  # [n, M]
-            weights, confidence = scores.softmax(-1).tolist(), scores.amax(-1).tolist()
-            for i, j in own.spans:
-                best = max(range(i, j), key=confidence.__getitem__)
-                attention[i, j] = weights[head_of((i, j), own.spans) if model.config.formulation.head_word else best]
+        cells = [cell_index(n, i, j) for i, j in own.spans]
+        attention = dict(zip(own.spans, weights[b], strict=True)) if weights else {}
         probabilities = tuple(marginals[b, cells].tolist())
         yield replace(own, attention=attention, vectors=vectors[b, cells], probabilities=probabilities)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,7 @@ from torch import nn
 from cliora.corpus.vectors import DEFAULT_MODEL, read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
-from cliora.models import Checkpoint, Cliora
-from cliora.models.grounding import plurals
+from cliora.models import Checkpoint
 
 
 def word_source(checkpoint: Checkpoint) -> str | None:
@@ -50,19 +48,8 @@ def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path 
         return checkpoint
     rows = torch.from_numpy(scale * np.stack([found[word] for word in new]) + shift).float()
 
-    # Each of the model's tables grows by the new words.
-    model, pad = deepcopy(checkpoint.model), partial(nn.functional.pad, pad=(0, 0, 0, len(new)))
+    model = deepcopy(checkpoint.model)
     model.words = nn.Embedding.from_pretrained(torch.cat([table, rows]))
     model.config = replace(model.config, vocabulary_size=len(old) + len(new))
-    if isinstance(model, Cliora):
-        if model.own_query is not None:
-            model.own_query = nn.Embedding.from_pretrained(pad(model.own_query.weight))
-        # Only the model's own words count as singulars, or a caption's boxes would depend on the other captions.
-        singulars = (known & {word[:-1], word[:-2], word[:-3] + "y"} for word in new)
-        marks = [plurals([word, *own])[:1] for word, own in zip(new, singulars, strict=True)]
-        model.plural = torch.cat([model.plural.cpu(), *marks])
-        if model.teacher is not None:
-            model.teacher.emission = pad(model.teacher.emission, value=1)
-        if model.lexicon is not None:
-            model.lexicon.sums = pad(model.lexicon.sums)
+    model.add_words(old, new)
     return replace(checkpoint, model=model, words=(*old, *new))

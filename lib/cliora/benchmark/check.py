@@ -1,7 +1,6 @@
 """Each fast path of a device against PyTorch's float32 on the CPU, through a few real training steps."""
 
 import statistics
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,17 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from cliora.benchmark.step import COMPOSITIONS, timed
-from cliora.chart.backends import disagreement, resolve_backend
-from cliora.chart.products import has_bf16
-from cliora.chart.small import LARGEST_DIM
+from cliora.benchmark.step import COMPOSITIONS, path_of, timed
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log
 from cliora.training.distributed import pick_device
 from cliora.training.schedule import Schedule
-from cliora.training.step import Stepper
+from cliora.training.step import Stepper, has_bf16
 
-_STEPS, _WARM_UP = 7, 4  # a graph is captured in the third step
+_STEPS, _WARM_UP = 7, 2
+_DIMS = 64, 208  # one for each kind of kernel
 _CAPTIONS, _LENGTH, _WORDS, _REGIONS, _FEATURES = 16, 10, 200, 12, 64
 # For the losses, and for the change in the weights: in float32, and in bf16. Rounding switches a few ReLUs.
 _TOLERANCES = {False: (1e-3, 0.05), True: (0.02, 0.25)}
@@ -29,33 +26,29 @@ _TOLERANCES = {False: (1e-3, 0.05), True: (0.02, 0.25)}
 def check_device(name: str) -> dict[str, Any]:
     """One row for each model and path. `ok` is whether every path ran as asked and stayed within its tolerance."""
     device, rows = pick_device(name), []
-    models = [(composition, dim) for dim in (64, LARGEST_DIM + 16) for composition in COMPOSITIONS]
+    models = [(composition, dim) for dim in _DIMS for composition in COMPOSITIONS]
     for composition, dim in models:
         model, batches = _problem(composition, dim)
-        expected = _train(model, batches, torch.device("cpu"), "torch", False, False)
-        for backend, bf16, graphs in _paths(device):
-            path = "+".join([resolve_backend(backend, device.type), *["bf16"] * bf16, *["cuda_graphs"] * graphs])
+        expected = _train(model, batches, torch.device("cpu"), "torch", False)
+        for bf16 in (False, True) if has_bf16(device) else (False,):
+            path = path_of("auto", device) + ("+bf16" if bf16 else "")
             row: dict[str, Any] = {"composition": composition, "dim": dim, "path": path}
             log.info("checking %s, D = %d, %s", composition, dim, path)
             try:
-                losses, change, seconds = _train(model, batches, device, backend, bf16, graphs)
+                losses, change, seconds = _train(model, batches, device, "auto", bf16)
             except Exception as error:  # whatever it is, the other paths are still worth knowing
                 rows.append(row | {"ok": False, "error": str(error)})
                 continue
-            errors = disagreement([losses], [expected[0]]), disagreement([change], [expected[1]])
+            errors = disagreement(losses, expected[0]), disagreement(change, expected[1])
             row |= {"ok": all(error < limit for error, limit in zip(errors, _TOLERANCES[bf16], strict=True))}
             row |= {"loss_error": errors[0], "update_error": errors[1]}
             rows.append(row | {"step_seconds": seconds, "reference_seconds": expected[2]})
     return {"device": str(device), "torch": torch.__version__, "ok": all(row["ok"] for row in rows), "paths": rows}
 
 
-def _paths(device: torch.device) -> Iterator[tuple[Any, bool, bool]]:
-    """Each backend, with or without bf16 and CUDA graphs."""
-    if device.type != "cpu" and resolve_backend("auto", device.type) != "torch":
-        yield "torch", False, False
-    for graphs in (False, True)[: 1 + (device.type == "cuda")]:
-        for bf16 in (False, True)[: 1 + has_bf16(device)]:
-            yield "auto", bf16, graphs
+def disagreement(found: Tensor, expected: Tensor) -> float:
+    """‖found − expected‖ / ‖expected‖."""
+    return ((found.cpu() - expected).norm() / expected.norm()).item()
 
 
 def _problem(composition: Any, dim: int) -> tuple[Cliora, list[Batch]]:
@@ -73,25 +66,19 @@ def _problem(composition: Any, dim: int) -> tuple[Cliora, list[Batch]]:
             torch.randperm(_WORDS)[:50],
             torch.randn(*regions, _FEATURES),
             mask=torch.arange(_REGIONS) < torch.randint(4, _REGIONS + 1, (_CAPTIONS, 1)),
-            labels=torch.randint(-1, 20, regions),
         )
         for _ in range(_STEPS)
     ]
 
 
 def _train(
-    start: Cliora, batches: list[Batch], device: torch.device, backend: Any, bf16: bool, graphs: bool
+    start: Cliora, batches: list[Batch], device: torch.device, backend: Any, bf16: bool
 ) -> tuple[Tensor, Tensor, float]:
     """Each step's loss, the change in the weights, and a step's seconds."""
     model, losses = deepcopy(start).to(device), []
     model.chart.backend = backend
     # Under SGD the change is the gradients' sum. Adam would blow rounding errors up to whole steps.
-    stepper = Stepper(model, Schedule(epochs=1, rate=1e-3, optimiser="sgd", bf16=bf16), cuda_graphs=graphs)
+    stepper = Stepper(model, Schedule(epochs=1, rate=1e-3, optimiser="sgd", bf16=bf16))
     seconds = [timed(lambda: losses.append(stepper(batches[len(losses)]).total), device) for _ in batches]
-    stored = torch.bfloat16 if bf16 else torch.float32
-    if resolve_backend(backend, device.type, model.config.dim, stored) != resolve_backend(backend, device.type):
-        raise RuntimeError("the kernels failed at this size, and PyTorch's took their place")
-    if stepper.passes and not stepper.passes.graphs:
-        raise RuntimeError("no graph could be kept")
     change = parameters_to_vector(model.parameters()).cpu() - parameters_to_vector(start.parameters())
     return torch.stack(losses), change, statistics.median(seconds[_WARM_UP:])

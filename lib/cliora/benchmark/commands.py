@@ -10,10 +10,10 @@ from cliora.errors import ClioraError, InputError
 
 def _bench(args: argparse.Namespace) -> dict[str, Any]:
     batch = args.batch or (5 if args.pcfg else 32)
-    if (args.pcfg or args.data or args.images) and (args.bf16 or args.cuda_graphs or args.backend != "auto"):
-        raise InputError("--bf16, --cuda-graphs and --backend are for timing a step, not an epoch")
+    if (args.pcfg or args.data or args.images) and (args.bf16 or args.backend != "auto"):
+        raise InputError("--bf16 and --backend are for timing a step, not an epoch")
     if args.pcfg:
-        from cliora.benchmark.pcfg import benchmark_pcfg
+        from cliora.benchmark.epoch import benchmark_pcfg
 
         return benchmark_pcfg(args.length, batch, args.device, args.steps)
     if args.data or args.images:
@@ -24,8 +24,7 @@ def _bench(args: argparse.Namespace) -> dict[str, Any]:
         return benchmark_store(args.images, args.length, batch, args.dim, args.device)
     from cliora.benchmark.step import benchmark_step
 
-    options = {"bf16": args.bf16, "cuda_graphs": args.cuda_graphs, "backend": args.backend}
-    return benchmark_step(args.length, batch, args.dim, args.device, args.steps, **options)
+    return benchmark_step(args.length, batch, args.dim, args.device, args.steps, args.bf16, args.backend)
 
 
 def _check(args: argparse.Namespace) -> dict[str, Any]:
@@ -55,7 +54,6 @@ def add_commands(command: Callable[[str, Any, str], argparse.ArgumentParser]) ->
     bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
     bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
     bench.add_argument("--bf16", action="store_true", help="on CUDA, or a CPU with bf16 instructions")
-    bench.add_argument("--cuda-graphs", action="store_true", help="on CUDA")
     instead = bench.add_mutually_exclusive_group()
     instead.add_argument("--data", metavar="DIR", help="instead, time parsing and an epoch on this corpus")
     instead.add_argument("--images", type=_count, metavar="N", help="instead, time an epoch over N random images")

@@ -16,7 +16,8 @@ from typing import Any
 
 import torch
 
-from cliora.chart.backends import Backend, resolve_backend
+from cliora import kernels
+from cliora.chart import Backend
 from cliora.errors import ClioraError, InputError
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log
@@ -25,35 +26,20 @@ from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper, check_options
 
 COMPOSITIONS = ("per_split", "pooled")
+_WARM_UP = 2  # steps
 WORDS, WORD_DIM, REGIONS, FEATURES, _NEGATIVES = 10_000, 384, 36, 2048, 100
 
 
 def benchmark_step(
-    length: int,
-    batch: int,
-    dim: int,
-    device: str,
-    steps: int,
-    *,
-    bf16: bool,
-    cuda_graphs: bool,
-    backend: Backend,
+    length: int, batch: int, dim: int, device: str, steps: int, bf16: bool, backend: Backend
 ) -> dict[str, Any]:
     """T, and each composition's median step and peak memory."""
     if length < 2:
         raise InputError("--length must be at least 2: one word has no chart")
     chosen = pick_device(device)
-    check_options(chosen, 1, bf16, cuda_graphs)
-    setup = {
-        "length": length,
-        "batch": batch,
-        "dim": dim,
-        "device": str(chosen),
-        "steps": steps,
-        "bf16": bf16,
-    }
-    setup |= {"cuda_graphs": cuda_graphs, "backend": resolve_backend(backend, chosen.type)}
-    setup["threads"] = torch.get_num_threads()
+    check_options(chosen, 1, bf16)
+    setup = {"length": length, "batch": batch, "dim": dim, "device": str(chosen), "steps": steps, "bf16": bf16}
+    setup |= {"backend": path_of(backend, chosen), "threads": torch.get_num_threads()}
     measured = {}
     for composition in COMPOSITIONS:
         log.info("timing %s", composition)
@@ -75,6 +61,10 @@ def benchmark_step(
     }
 
 
+def path_of(backend: Backend, device: torch.device) -> str:
+    return "numba" if kernels.are_used(backend, torch.empty(0, device=device)) else "torch"
+
+
 def timed(action: Callable[[], object], device: torch.device) -> float:
     """Seconds until the device has finished `action`."""
     synchronise = getattr(torch, device.type).synchronize
@@ -92,9 +82,9 @@ def _measure(setup: dict[str, Any]) -> dict[str, Any]:
     formulation = replace(FORMULATIONS["default"], composition=setup["composition"])
     sizes = {"vocabulary_size": WORDS, "word_dim": WORD_DIM, "dim": setup["dim"], "feature_dim": FEATURES}
     model = Cliora(ModelConfig(formulation=formulation, **sizes)).to(device)
-    model.chart.backend = setup["backend"]
+    model.chart.backend = "torch" if setup["backend"] == "torch" else "auto"
     schedule = Schedule(epochs=1, rate=1e-5, bf16=setup["bf16"])
-    stepper = Stepper(model, schedule, cuda_graphs=setup["cuda_graphs"])
+    stepper = Stepper(model, schedule)
     batch = Batch(
         torch.randint(WORDS, (setup["batch"], setup["length"])),
         torch.randperm(WORDS)[:_NEGATIVES],
@@ -102,17 +92,12 @@ def _measure(setup: dict[str, Any]) -> dict[str, Any]:
     )
     a, b, product = (torch.randn(rows, 400, device=device) for rows in (8192, 400, 8192))
     repeats = 25 if device.type == "cpu" else 1000  # long enough to feel a shared machine as a step does
-    warm_up = 4 if setup["cuda_graphs"] else 2
     seconds, flops = [], []
-    for _ in range(warm_up + setup["steps"]):  # the product is timed between steps, under the same conditions
+    for _ in range(_WARM_UP + setup["steps"]):  # the product is timed between steps, under the same conditions
         seconds.append(timed(lambda: stepper(batch), device))
         products = timed(lambda: [torch.mm(a, b, out=product) for _ in range(repeats)], device)
         flops.append(repeats * 2 * 8192 * 400 * 400 / products)
-    return {
-        "seconds": statistics.median(seconds[warm_up:]),
-        "flops": flops[warm_up:],
-        "peak_mb": peak_mb(device),
-    }
+    return {"seconds": statistics.median(seconds[_WARM_UP:]), "flops": flops[_WARM_UP:], "peak_mb": peak_mb(device)}
 
 
 def peak_mb(device: torch.device) -> float:

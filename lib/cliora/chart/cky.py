@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cliora.chart import layout
-from cliora.structure import Span
+from cliora.structure import Tree
 
 
 @torch.no_grad()
-def cky(split_scores: Sequence[Tensor], batch: int) -> list[tuple[Span, ...]]:
+def cky(split_scores: Sequence[Tensor], batch: int) -> list[Tree]:
     """For each of `batch` captions, the tree that maximises Σ (s_k − max_k s_k) over its splits.
 
     Args:
@@ -25,7 +25,7 @@ def cky(split_scores: Sequence[Tensor], batch: int) -> list[tuple[Span, ...]]:
 
 
 @torch.no_grad()
-def best_trees(span_scores: Tensor, n: int, lengths: Tensor | None = None) -> list[tuple[Span, ...]]:
+def best_trees(span_scores: Tensor, n: int, lengths: Tensor | None = None) -> list[Tree]:
     """The trees that maximise the sum of their nodes' `span_scores` [B, C], each over its first `lengths` words.
 
     With span marginals or votes for scores, this is minimum-risk decoding.
@@ -33,7 +33,7 @@ def best_trees(span_scores: Tensor, n: int, lengths: Tensor | None = None) -> li
     return _best(span_scores, None, n, [n] * len(span_scores) if lengths is None else lengths.tolist())
 
 
-def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: list[int]) -> list[tuple[Span, ...]]:
+def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: list[int]) -> list[Tree]:
     # The tables are small and the walk down is sequential, so this runs on the CPU whatever the device.
     best = span_scores.cpu().to(torch.float64, copy=True)
     choice = torch.zeros_like(best, dtype=torch.long)
@@ -46,7 +46,7 @@ def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: lis
     return [_walk(n, length, choices) for length, choices in zip(lengths, choice.tolist(), strict=True)]
 
 
-def _walk(n: int, length: int, choices: list[int]) -> tuple[Span, ...]:
+def _walk(n: int, length: int, choices: list[int]) -> Tree:
     spans, pending = [], [(0, length)]
     while pending:
         i, j = pending.pop()

@@ -32,7 +32,8 @@ def membership(spans: Tensor, n: int) -> Tensor:
     return (spans[..., :1] <= position) & (position < spans[..., 1:])
 
 
-def _cell(n: int, start: Tensor, end: Tensor) -> Tensor:
+def cell_index(n: int, start: Width, end: Width) -> Width:
+    """The cell of the span (start, end)."""
     return level_start(n, end - start) + start
 
 
@@ -42,7 +43,7 @@ def children(n: int, width: int) -> tuple[Tensor, Tensor]:
     """The left and the right child at each split of each cell of this width: two [cells, width − 1]."""
     i = torch.arange(n - width + 1)[:, None]
     k = i + torch.arange(1, width)
-    return _cell(n, i, k), _cell(n, k, i + width)
+    return cell_index(n, i, k), cell_index(n, k, i + width)
 
 
 def contexts(n: int, width: int) -> tuple[Tensor, Tensor]:
@@ -55,8 +56,8 @@ def contexts(n: int, width: int) -> tuple[Tensor, Tensor]:
     slot = torch.arange(n - width)
     on_left = slot < i
     k = torch.where(on_left, slot, slot + width + 1)  # the far end of the sibling
-    sibling = torch.where(on_left, _cell(n, k, i), _cell(n, j, k))
-    parent = torch.where(on_left, _cell(n, k, j), _cell(n, i, k))
+    sibling = torch.where(on_left, cell_index(n, k, i), cell_index(n, j, k))
+    parent = torch.where(on_left, cell_index(n, k, j), cell_index(n, i, k))
     return sibling, parent
 
 

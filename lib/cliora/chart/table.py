@@ -1,4 +1,4 @@
-"""The per-split work of both passes, in readable PyTorch. `fused.FusedTable` computes the same, faster.
+"""The per-split work of both passes, in readable PyTorch.
 
 With W₁ = [W₁ᴸ W₁ᴿ], the composition and the score of a split (a, b) are
 
@@ -16,6 +16,11 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+def unit(x: Tensor) -> Tensor:
+    """N(x) = x / max(‖x‖, 1e-8), along the last axis."""
+    return F.normalize(x, dim=-1, eps=1e-8)
 
 
 class Weights(NamedTuple):
@@ -71,4 +76,4 @@ class Table:
             vector = (p[..., None] * torch.relu(F.linear(z, w.outer, w.outer_bias))).sum(1)
         else:
             vector = F.linear((p[..., None] * z).sum(1), w.outer, w.outer_bias)
-        return Mixed(F.normalize(vector.to(p.dtype), dim=-1, eps=1e-8), (p * scores).sum(1), scores.transpose(1, 2))
+        return Mixed(unit(vector.to(p.dtype)), (p * scores).sum(1), scores.transpose(1, 2))

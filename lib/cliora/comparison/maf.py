@@ -11,9 +11,9 @@ from cliora.chart.layout import cell_spans, membership
 from cliora.errors import InputError
 from cliora.models.base import Losses, Model, parameter, word_table, zero_layer
 from cliora.models.batch import Batch
-from cliora.models.grounding import choose_boxes, plurals, with_relative_prior
-from cliora.models.losses import image_cross_entropy
-from cliora.models.matching import best_region_scores
+from cliora.models.losses import best_region_scores, image_cross_entropy
+from cliora.plus.prior import with_relative_prior
+from cliora.plus.rules import choose_boxes, plurals
 from cliora.structure import Box, Span
 
 

@@ -1,6 +1,5 @@
 """Captions, their reference trees and boxes, the vocabulary, and word vectors."""
 
-# ruff: noqa: F401
 from cliora.corpus.load import load_corpus
 from cliora.corpus.pictures import Picture
 from cliora.corpus.trees import read_trees

@@ -9,7 +9,17 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from cliora.evaluation.results import KIND, PART_METRICS, TABLES, VERSION, read_config, read_results, write_table
+from cliora.evaluation.results import (
+    KIND,
+    PART_METRICS,
+    TABLES,
+    VERSION,
+    read_config,
+    read_results,
+    stored_config,
+    write_table,
+)
+from cliora.migration import renamed_runs
 from cliora.progress import log
 from cliora.storage import drawn_files, fingerprint, write_text
 
@@ -38,6 +48,8 @@ def record(
     """
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".results.lock"):
+        if (stored := stored_config(folder)).get("version", VERSION) != VERSION:
+            _upgrade(folder, stored)
         config: dict[str, Any] = {"format": KIND, "version": VERSION, topic: study, "runs": {}, "rows": {}}
         config |= read_config(folder) | {"version": VERSION}
         if config[topic] != study:
@@ -74,6 +86,16 @@ def model_copy(folder: Path, system: str, variant: str, seed: int | str) -> Path
     """Where a results folder keeps a model under a name that a person can type."""
     name = "-".join(part for part in (system, variant, f"seed{seed}") if part != "default")
     return folder / "models" / f"{name}.safetensors"
+
+
+def _upgrade(folder: Path, stored: dict[str, Any]) -> None:
+    """Rewrite an earlier version's folder as it is read. If this is cut short, it can be done again."""
+    for table, frame in _tables(folder).items():
+        write_table(folder, table, frame)
+    for old, new in renamed_runs(stored).items():
+        if (model := model_copy(folder, *old.split("/")[-3:])).exists():
+            model.rename(model_copy(folder, *new.split("/")[-3:]))
+    _write_config(folder, read_config(folder) | {"version": VERSION})
 
 
 def _write_config(folder: Path, config: dict[str, Any]) -> None:

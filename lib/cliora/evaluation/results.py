@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cliora.corpus.text import read_text
 from cliora.errors import InputError
+from cliora.migration import upgraded_config, upgraded_table
 from cliora.storage import check_format, require, write_text
 
-KIND, VERSION = "cliora-results", 2
+KIND, VERSION = "cliora-results", 3
 PART_METRICS = ("vision_", "language_", "clustering_", "retrieval_")  # how VLGrammar's metrics begin
 # Each table's columns, and how many of the first identify a group of rows that is replaced together.
 TABLES = {
@@ -34,9 +34,14 @@ def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
 
     ``results.csv`` must exist; another table that does not is empty.
     """
-    folder, columns = Path(folder), list(TABLES[table][0])
-    path = folder / f"{table}.csv"
-    read_config(folder)
+    config, frame = stored_config(Path(folder)), _stored_table(Path(folder), table)
+    if config.get("version", VERSION) == VERSION:
+        return frame
+    return upgraded_table(table, frame, config, read_results(folder) if table == "gains" else frame)
+
+
+def _stored_table(folder: Path, table: str) -> pd.DataFrame:
+    path, columns = folder / f"{table}.csv", list(TABLES[table][0])
     if table != "results" and not path.exists():
         return pd.DataFrame(columns=columns)
     try:
@@ -77,12 +82,17 @@ def _as_text(cell: object) -> object:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    config = stored_config(folder)
+    return config if config.get("version", VERSION) == VERSION else upgraded_config(config)
+
+
+def stored_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     if not path.exists():
         return {}
     try:
-        config = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg})") from error
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path}, line {getattr(error, 'lineno', 1)}: not JSON ({error})") from error
     check_format(path, config if isinstance(config, dict) else {}, KIND, VERSION)
     return config

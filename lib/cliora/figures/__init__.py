@@ -1,6 +1,5 @@
 """Tables and figures. Those of a `Report` are drawn from results files alone."""
 
-# ruff: noqa: F401
 from cliora.figures.breakdown import grounding_table, plot_grounding
 from cliora.figures.cases import case_study, choose_examples, parse_figure
 from cliora.figures.chart_view import chart_stepper, draw_chart, draw_step

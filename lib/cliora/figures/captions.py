@@ -28,6 +28,7 @@ _PRIORS = {
     "relative_prior": ("grounding", 0, "a box prior"),
     "head_word": ("grounding", False, "the last word as head"),
     "plural_boxes": ("grounding", 1, "unions for plurals"),
+    "label_weight": ("grounding", 0, "a loss on the names that a supervised detector gives its regions"),
     "lexicon": ("grounding", False, "learned heads and plurals"),
 }
 
@@ -65,7 +66,7 @@ def protocol(report: Report, metrics: Collection[str]) -> str:
 
 def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> str:
     """Which of these rows have a prior or other help that their papers lack; or nothing."""
-    names = ["diora" if name == "diora_maf_star" else name for name in names]
+    names = [name.removesuffix("_maf_star") for name in names]
     models, clauses = {report.row(name).label: report.model(name) for name in names}, dict[str, list[str]]()
     for field, (on, neutral, words) in _PRIORS.items():
         having = [label for label, model in models.items() if model.get(field, neutral) != neutral]
@@ -75,7 +76,7 @@ def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> 
         if having and any(on in metric or metric == "ccrr" for metric in metrics):
             clauses.setdefault(_listed([*dict.fromkeys(having)]), []).append(words)
     said = "; ".join(f"{_listed(words)} in {systems}" for systems, words in clauses.items())
-    return f"Help that their papers lack: {said}." if said else ""
+    return f"Help that the papers' models lack: {said}." if said else ""
 
 
 def dagger(names: Collection[str]) -> str:

@@ -15,7 +15,7 @@ from cliora.chart import cell_spans
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.figures.pictures import draw_boxes
 from cliora.figures.style import INK, PALETTE, PLACED, SMALL, SMALLEST, fonts, page
-from cliora.models.geometry import DIRECTIONS, DISTANCES, Geometry
+from cliora.plus.geometry import DIRECTIONS, DISTANCES, Geometry
 from cliora.structure import Box
 
 _TEXT, _LOSS, _IMAGE = PALETTE[:3]

@@ -9,7 +9,7 @@ from cliora.figures.captions import caption_of, dagger
 from cliora.figures.report import Report
 from cliora.figures.series import TICKS, broken, draw_bars, draw_dots, draw_lines, legend, panels
 from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page
-from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, CONTROLS, FUSIONS, WITH_IMAGES
+from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, CONTROLS, FUSIONS, PLUS, WITH_IMAGES
 from cliora.systems.catalogue import BUILT_IN
 
 _COMPARED = ("right", "diora", "cliora")
@@ -106,11 +106,11 @@ def plot_ablations(report: Report) -> Figure | None:
 def plot_comparison(report: Report) -> Figure | None:
     """Table 1's trained systems: each seed's corpus F1, beside right branching."""
     split = report.shown_split()
-    rows = report.scores([*CAPTIONS_ONLY, *WITH_IMAGES, *report.own, "ensemble"], split, ["corpus_f1"])
-    if set(rows.name) <= {"diora", "cliora"}:
+    rows = report.scores([*CAPTIONS_ONLY, *WITH_IMAGES, *PLUS, *report.own, "ensemble"], split, ["corpus_f1"])
+    if set(rows.name) <= {"diora", "cliora", *PLUS}:
         return None
     images, text, vote, other = "Captions and images", "Captions only", "A vote", "Another program"
-    kinds = dict.fromkeys(CAPTIONS_ONLY, text) | {"ensemble": vote}
+    kinds = dict.fromkeys((*CAPTIONS_ONLY, "diora_plus"), text) | {"ensemble": vote}
     for name, entry in report.own.items():
         kinds[name] = other if "file" in entry else images if entry.get("images", True) else text
     figure, (axes,) = panels(1, 0.5 + 0.18 * rows.name.nunique())

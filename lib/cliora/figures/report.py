@@ -12,7 +12,7 @@ from cliora.evaluation.intervals import gain_metric, seed_half_width
 from cliora.evaluation.results import PART_METRICS, TABLES, read_config, read_results
 from cliora.progress import log
 from cliora.systems import System
-from cliora.systems.catalogue import BUILT_IN, PART_SYSTEMS
+from cliora.systems.catalogue import BUILT_IN, JOINED, PART_SYSTEMS
 
 
 class Row(NamedTuple):
@@ -83,7 +83,9 @@ class Report:
             self._keep_seeds(seeds, entries)
         if preset is not None:
             self._keep_preset(preset)
-        self.corpus = ", ".join(dict.fromkeys([*self.tables["results"].corpus, *self.rows(["diora"], "curves").corpus]))
+        self.corpus = ", ".join(
+            dict.fromkeys([*self.tables["results"].corpus, *self.rows(["diora", "diora_plus"], "curves").corpus])
+        )
 
     def row(self, name: str) -> Row:
         """Where a system's lines stand in the files, and its label."""
@@ -91,7 +93,7 @@ class Report:
             return Row(entry["system"], entry["variant"], entry["label"], "file" not in entry)
         if name not in BUILT_IN:
             raise unknown_name("row", name, [*BUILT_IN, *self.own])
-        seeded = isinstance(BUILT_IN[name], System) or name in ("random", "diora_maf_star")
+        seeded = isinstance(BUILT_IN[name], System) or name in ("random", *JOINED)
         return Row(BUILT_IN[name].system, self.variant(name), BUILT_IN[name].label, seeded)
 
     def own_systems(self, starts_from: str | None = None) -> list[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 from cliora.figures.captions import HEADLINE, caption_of, dagger, headlines, priors, protocol, title_of
 from cliora.figures.report import Report, plain_variant, published
 from cliora.figures.table import Column, Groups, Table, number, spread, summary, table_of
+from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS
 
 
 class Layout(NamedTuple):
@@ -20,42 +21,47 @@ class Layout(NamedTuple):
     control: str = ""  # the row that gains are over
     ablation: bool = False  # its rows are shown on the seeds that they share
     split: str = "test"
+    start: str = "diora"  # an ablation shows the user's systems that go on from this one
 
 
 FURTHER = ("Further systems", ())  # the place of the user's rows
 CAPTIONS_ONLY = ("cpcfg", "cpcfg_encoder", "cpcfg_uniform", "diora_random_words", "diora")
 WITH_IMAGES = ("vgnsl", "vgnsl_hi", "vcpcfg", "cliora_random_words", "cliora")
 FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "none", "language")
+PLUS = ("diora_plus", "cliora_plus")
 CONTROLS, BOUNDS = ("continued", "shuffled"), ("best_binary", "best_region")
 _F1, _BOXES = ("corpus_f1", "sentence_f1"), ("grounding_accuracy", "grounding_accuracy_any_box")
 _PARSERS = ("", ("left", "right", "random")), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)
-_GROUNDERS = ("", ("largest_box",)), ("", ("maf_star", "maf", "cliora"))
-_BOTH = (("", ("diora_maf_star", "cliora")),)
+_OURS = "Ours, not the paper's"
+_GROUNDERS = ("", ("largest_box",)), ("", ("maf_star", "maf", "cliora")), (_OURS, ("cliora_plus",))
+_BOTH = ("", ("diora_maf_star", "cliora")), (_OURS, ("diora_plus_maf_star", "cliora_plus"))
+_ADDED = ("", ("cliora_plus", *ADDITIONS)), ("Extension and controls", tuple(PLUS_VARIANTS)), FURTHER
 _ABLATED, _UNDER_ABLATIONS = (*_F1, "grounding_accuracy"), (FURTHER, ("Controls", CONTROLS))
 _FUSION = "Feature-level (FLF) and score-level (SLF) fusion, without the word loss"
 TABLES = {
-    "table1": Layout("Grammar induction", _F1, (*_PARSERS, FURTHER, ("", ("ensemble", "best_binary")))),
+    "table1": Layout("Grammar induction", _F1, (*_PARSERS, (_OURS, PLUS), FURTHER, ("", ("ensemble", "best_binary")))),
     "table2": Layout("Phrase grounding", _BOXES, (*_GROUNDERS, FURTHER, ("", ("best_region",))), "maf_star"),
     "table3": Layout("Critical concept recall", ("ccrr",), (*_BOTH, FURTHER), "diora_maf_star"),
     "table4": Layout(_FUSION, _ABLATED, (("", FUSIONS), *_UNDER_ABLATIONS), "continued", ablation=True),
     "table6": Layout("What the fusion sees", _ABLATED, (("", CONTEXTS), *_UNDER_ABLATIONS), "continued", True, "val"),
+    "plus": Layout("CLIORA+ without each of its additions", HEADLINE, _ADDED, "cliora_plus", True, start="diora_plus"),
 }
 _MIRRORED = (
     ("", ("left", "right")),
     ("Given English", ("cpcfg", "cpcfg_encoder", "vcpcfg", "vgnsl_hi")),
-    ("Given no direction", ("untrained", "cpcfg_uniform", "vgnsl", "diora", "cliora")),
+    ("Given no direction", ("untrained", "cpcfg_uniform", "vgnsl", "diora", "cliora", *PLUS)),
 )
 _DECODED = (
-    ("Trees", ("right", "cpcfg", "vcpcfg", "diora")),
+    ("Trees", ("right", "cpcfg", "vcpcfg", "diora", "diora_plus")),
     ("Boxes", ("maf_star", "maf")),
-    ("Both", ("diora_maf_star", "cliora")),
+    ("Both", ("diora_maf_star", "cliora", "cliora_plus")),
 )
 # The paper's corpora, each with a pattern for the names of those of ours that stand beside it.
 _BENCHMARKS = {"MSCOCO": r"coco", "Flickr30k": r"flickr(?![-_ ]?8k)|^scenes$"}
 
 
 def paper_tables(report: Report) -> dict[str, Table]:
-    """``table1`` to ``table4``, ``table6`` and the user's ``systems``, where there are results."""
+    """``table1`` to ``table4``, ``table6``, ``plus`` and the user's ``systems``, where there are results."""
     tables = {name: _table(report, layout) for name, layout in TABLES.items()} | {"systems": _own(report)}
     return {name: table for name, table in tables.items() if table is not None}
 
@@ -107,7 +113,7 @@ def assemble(report: Report, sentences: Sequence[str], groups: Groups, columns: 
 
 def _table(report: Report, layout: Layout) -> Table | None:
     split, ablation, control = report.shown_split(layout.split), layout.ablation, layout.control
-    further = report.own_systems(starts_from="diora") if ablation else list(report.own)
+    further = report.own_systems(starts_from=layout.start) if ablation else list(report.own)
     groups = [(title, names or further) for title, names in layout.groups]
     rows = report.scores(_names(groups), split, layout.metrics)
     rows = report.paired(rows) if ablation else rows

@@ -1,8 +1,10 @@
 """What every system has in common: one way to train, one way to parse and one way to ground."""
 
+import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import wraps
 from typing import Any, ClassVar, Protocol, Self, get_type_hints, runtime_checkable
 
 import torch
@@ -22,11 +24,20 @@ class Losses:
 
 
 def parameter(default: Any, meaning: str, **facts: Any) -> Any:
-    """A field of a configuration that is a notebook parameter too.
+    """A field of a configuration that a notebook parameter can set.
 
     A float is at least zero and a whole number at least one, unless `facts` give ``ge``, ``gt``, ``le`` or ``lt``.
+    With ``images=True`` it plays no part without regions, and with ``decoding=True`` none in training.
     """
     return field(default=default, metadata={"meaning": meaning} | facts)
+
+
+def marked(config_type: Any, fact: str) -> set[str]:
+    """The names of a configuration's fields, at any depth, that `parameter` declared with this `fact`."""
+    if not is_dataclass(config_type):
+        return set()
+    inner = (marked(own.type, fact) for own in fields(config_type))
+    return {own.name for own in fields(config_type) if fact in own.metadata}.union(*inner)
 
 
 class Model(nn.Module):
@@ -36,21 +47,27 @@ class Model(nn.Module):
     config_type: ClassVar[Any]  # the class of `config`
     kind: ClassVar[str]  # what its files call it. A subclass that declares none goes by its own name
     decoding: ClassVar[tuple[str, ...]] = ()  # the fields of `config` that training never reads
+    takes_words = False  # whether `__init__` takes the word vectors and the vocabulary after the configuration
     parsed_together = 256  # the most captions to parse at once
+    scheduled_epochs = math.inf  # the trainer sets it
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.kind = vars(cls).get("kind", cls.__name__)
+        if "config_type" in vars(cls) and "decoding" not in vars(cls):
+            bases: list[Any] = [base for base in cls.__bases__ if hasattr(base, "config_type")]
+            new = marked(cls.config_type, "decoding").difference(*(marked(b.config_type, "decoding") for b in bases))
+            cls.decoding = tuple(sorted(new.union(*(base.decoding for base in bases))))
 
     @classmethod
     def build(cls, config: Any, word_vectors: Tensor | None, words: Sequence[str]) -> Self:
-        """A new model. Override it to take `word_vectors` [V, E] or the vocabulary."""
-        return cls(config)
+        """A new model. Override it, or set `takes_words`, to receive `word_vectors` [V, E] or the vocabulary."""
+        return cls(config, word_vectors, words) if cls.takes_words else cls(config)
 
     @classmethod
     def unused(cls, *, regions: bool) -> tuple[str, ...]:
         """The fields of `config` that make no difference to a model with, or without, `regions`."""
-        return ()
+        return tuple(marked(cls.config_type, "images")) if is_ours(cls) and not regions else ()  # a user's may read any
 
     def warm_start(self, source: "Model") -> None:
         """Copy every weight of `source`, usually a DIORA. Weights that it lacks stay as they are."""
@@ -71,9 +88,27 @@ class Model(nn.Module):
         """The share of the learning rate that the weight of this `name` is trained at."""
         return 1.0
 
+    def add_words(self, known: Sequence[str], new: Sequence[str]) -> None:
+        """The table of word vectors has gained rows for `new` words: extend whatever else has a row for each word."""
+
+
+def evaluating(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a model's method without dropout and without a gradient."""
+
+    @wraps(method)
+    def call(model: Model, *arguments: Any) -> Any:
+        training = model.training
+        try:
+            with torch.no_grad():
+                return method(model.eval(), *arguments)
+        finally:
+            model.train(training)
+
+    return call
+
 
 def read_config(config_type: Any, stored: dict[str, Any]) -> Any:
-    """The inverse of ``dataclasses.asdict``. A field that an older file lacks takes its default."""
+    """The inverse of ``dataclasses.asdict``. A field that is not there takes its default."""
     types = get_type_hints(config_type)
     inner = [own.name for own in fields(config_type) if is_dataclass(types[own.name]) and own.name in stored]
     stored = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
@@ -120,6 +155,15 @@ def word_table(shape: tuple[int, int], vectors: Tensor | None, *, train: bool, s
         raise InputError(f"the word vectors have shape {tuple(vectors.shape)}, not {shape}")
     table = torch.randn(shape) if vectors is None else vectors.float()
     return nn.Embedding.from_pretrained(scale * table, freeze=not train)
+
+
+def initialise(model: nn.Module, how: str) -> None:
+    """Draw each linear layer from Normal(0, 1) or, by ``fan_in``, with a variance of one over its inputs."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=layer.in_features**-0.5 if how == "fan_in" else 1.0)
+            if layer.bias is not None:
+                nn.init.normal_(layer.bias, std=0.0 if how == "fan_in" else 1.0)
 
 
 def zero_layer(inputs: int, outputs: int) -> nn.Linear:

@@ -1,24 +1,15 @@
-"""What a model is given: captions of one length, and their images' regions."""
+"""What a model is given, which is captions of one length and their images' regions, and what CLIORA makes of it."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from cliora.chart import Cells, span_marginals
 from cliora.errors import InputError
-
-
-class Shard:
-    """The captions of a batch that this process encodes. Here, all of them; see `training.distributed`."""
-
-    def take(self, rows: Tensor) -> Tensor:
-        """This process's part of [B, …]."""
-        return rows
-
-    def join(self, rows: Tensor) -> Tensor:
-        """[B, …], from every process's part."""
-        return rows
+from cliora.structure import Parse, Tree
 
 
 @dataclass(frozen=True)
@@ -28,7 +19,7 @@ class Batch:
     tokens: Tensor  # [B, n] word ids
     negatives: Tensor | None = None  # [N] word ids that reconstruction ranks against; for losses only
     features: Tensor | None = None  # [B, M, F]
-    boxes: Tensor | None = None  # [B, M, 4] the proposals
+    boxes: Tensor | None = None  # [B, M, 4] the regions' x1, y1, x2, y2 in the annotation's pixels; best first
     mask: Tensor | None = None  # [B, M], False on padding; None if nothing is padded
     images: Tensor | None = None  # [B] ids; captions with equal ids are not each other's negatives
     labels: Tensor | None = None  # [B, M] the word id of the detector's name for each region; −1 for none
@@ -44,7 +35,13 @@ class Batch:
         images = torch.arange(len(self.tokens), device=self.tokens.device) if self.images is None else self.images
         return images[:, None] != images
 
-    rivals = is_negative  # its released name
+    def for_losses(self, config: Any) -> Self:
+        """This batch, if it has what the losses of a DIORA or CLIORA of this `config` need."""
+        if self.negatives is None:
+            raise InputError("the losses need a batch with negatives")
+        if config.feature_dim and self.features is None:
+            raise InputError("CLIORA's losses need a batch with region features")
+        return self
 
     def regions(self) -> Tensor:
         """The `features`, for a model that cannot do without them."""
@@ -61,3 +58,41 @@ class Batch:
     def without_padding(self, scores: Tensor) -> Tensor:
         """`scores` [B, …, M], with −∞ on padded regions."""
         return scores if self.mask is None else scores.masked_fill(~self.mask[:, None], -torch.inf)
+
+    def best_boxes(self, scores: Tensor) -> Tensor:
+        """[B, K, 4]: the box of the best region by each row of `scores` [B, K, M]."""
+        assert self.boxes is not None
+        return self.boxes.take_along_dim(scores.argmax(-1, keepdim=True), 1)
+
+
+@dataclass(frozen=True)
+class ForwardPass:
+    """What `Cliora.encode` computes, and every loss and decoder reads. What a model or a batch lacks is None."""
+
+    batch: Batch
+    words: Tensor  # [B, n, E]
+    cells: Cells
+    context: Tensor | Any  # [B, M, D], what the fusions see
+    mask: Tensor | None  # [B, M], False on the padding of `context`
+    queries: Tensor | Any = None  # [B, n, D], the words and
+    keys: Tensor | Any = None  # [B, M, D], the regions, as the word loss compares them
+
+    @cached_property
+    def marginals(self) -> Tensor:
+        """[B, C]: the probability that each span is a node of the tree."""
+        splits = self.cells.split_scores
+        return span_marginals(splits) if splits else torch.ones_like(self.cells.inside_score)
+
+    @cached_property
+    def word_scores(self) -> Tensor:
+        """[B, n, M]: the logits of each word's region in its own image, −∞ on padding."""
+        return self.batch.without_padding(self.queries @ self.keys.mT)
+
+
+def grounded_parses(trees: list[Tree], node_boxes: Tensor, word_boxes: Tensor, word_scores: Tensor) -> list[Parse]:
+    """From the boxes of the nodes [B, 2n − 1, 4] and of the words [B, n, 4], and the words' scores [B, n, M]."""
+    rows = zip(trees, node_boxes.tolist(), word_boxes.tolist(), word_scores.amax(-1).tolist(), strict=True)
+    return [
+        Parse(tree, tuple(map(tuple, nodes)), tuple(map(tuple, words)), tuple(scores))
+        for tree, nodes, words, scores in rows
+    ]

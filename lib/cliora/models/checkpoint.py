@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor
 
 from cliora.errors import InputError
+from cliora.migration import upgraded_model
 from cliora.models.base import Model, defined_models, defining_file, is_ours, read_config
 from cliora.storage import atomic, check_format, require
 
-_KIND, _VERSION = "cliora-model", 1
+_KIND, _VERSION = "cliora-model", 2
+_HOMES = ("cliora.plus", "cliora.comparison", "cliora.vlgrammar.model")  # of the other built-in classes
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,14 @@ def save_checkpoint(checkpoint: Checkpoint, path: str | Path) -> None:
 def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, config: Any = None) -> Checkpoint:
     """The stored model, on the CPU and in evaluation mode.
 
-    Nothing is imported for it. The class of a user's own model must be defined already, or given as `model_type`.
+    No file is run for it. The class of a user's own model must be defined already, or given as `model_type`.
     A `config` stands in for the stored one, to decode the same weights otherwise.
     """
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
     try:
         model_type = model_type or _class_of(path, header["model"], header.get("defined_in"))
+        if header["version"] < _VERSION:
+            model_type, header["config"] = upgraded_model(model_type, header["config"])
         with torch.random.fork_rng(devices=[]):  # reading a file leaves the caller's random numbers alone
             config = config or read_config(model_type.config_type, header["config"])
             model = model_type.build(config, None, header["words"])
@@ -92,6 +97,8 @@ def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, con
 
 def _class_of(path: str | Path, kind: str, file: str | None) -> type[Model]:
     """Of several classes of one name: ours, else that of the file that it was saved from, else the latest."""
+    for home in _HOMES if kind != "cliora" else ():
+        import_module(home)
     found = [model for model in defined_models() if model.kind == kind]
     if not found:
         where = f"the file that defines it, {file}" if file else "a file that defines it"

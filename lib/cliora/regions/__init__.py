@@ -1,6 +1,5 @@
 """Region proposals and their features: extracted from pixels or imported, then stored."""
 
-# ruff: noqa: F401
 from cliora.regions.blobs import BlobExtractor
 from cliora.regions.extract import Extractor, extract_regions
 from cliora.regions.faster_rcnn import FasterRcnnExtractor

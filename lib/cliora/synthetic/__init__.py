@@ -1,3 +1,3 @@
 """The built-in corpus: generated scenes with their captions."""
 
-from cliora.synthetic.scenes import minimal_pairs, write_scenes  # noqa: F401
+from cliora.synthetic.scenes import minimal_pairs, write_scenes

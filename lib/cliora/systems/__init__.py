@@ -3,5 +3,3 @@
 from cliora.systems.catalogue import SYSTEMS
 from cliora.systems.own import load_systems
 from cliora.systems.system import System
-
-__all__ = ["SYSTEMS", "System", "load_systems"]

@@ -5,37 +5,42 @@ from typing import Any, NamedTuple
 
 from cliora.comparison import CompoundPcfg, Maf, MafStar, Vgnsl
 from cliora.errors import unknown_name
-from cliora.models import Cliora, GeometricCliora, Model
+from cliora.models import Cliora, Model
+from cliora.plus import ClioraPlus, GeometricCliora
 from cliora.systems import presets
-from cliora.systems.parameters import sizes_of
 from cliora.systems.system import System
 from cliora.vlgrammar.clustering import PartClusters
 from cliora.vlgrammar.model import VlGrammar
-
-_CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "averaging", "plateau")}
-_CHART |= {"formulation": "formulation_fields"}
-diora = System("diora", Cliora, label="DIORA", parameters=_CHART | {"epochs": "diora_epochs", "rate": "diora_rate"})
-cliora = System(
-    "cliora",
-    Cliora,
-    label="CLIORA",
-    reads=("regions",),
-    start=diora,
-    parameters=_CHART | {"epochs": "cliora_epochs", "rate": "cliora_rate"},
-)
 
 
 def _by_name(*systems: Any) -> dict[str, Any]:
     return {system.name: system for system in systems}
 
 
-_shuffled = cliora.vary("shuffled", label="CLIORA, shuffled images", shuffled=True)
-_geometry = cliora.vary("geometry", label="CLIORA + geometry", model=GeometricCliora, start=cliora, rate=0.1)
+# The paper's model.
+_CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "plateau")}
+_PAPER = _CHART | {"formulation": "formulation"}
+diora = System(
+    "diora",
+    Cliora,
+    label="DIORA",
+    parameters=_PAPER | {"epochs": "diora_epochs", "rate": "diora_rate"},
+    prefixes=("diora",),
+)
+cliora = System(
+    "cliora",
+    Cliora,
+    label="CLIORA",
+    reads=("regions",),
+    start=diora,
+    parameters=_PAPER | {"epochs": "cliora_epochs", "rate": "cliora_rate"},
+    prefixes=("cliora",),
+)
 ABLATIONS: dict[str, System] = _by_name(
-    # Table 4, without the word loss, and with the paper's span loss: the one that acts on the chart's scores
+    # Table 4, without the word loss
     cliora.vary("flf", label="FLF", score_fusion=False, word_loss=False),
-    cliora.vary("slf", label="SLF", feature_fusion=False, word_loss=False, word_spans=False),
-    cliora.vary("flf_slf", label="FLF + SLF", word_loss=False, word_spans=False),
+    cliora.vary("slf", label="SLF", feature_fusion=False, word_loss=False),
+    cliora.vary("flf_slf", label="FLF + SLF", word_loss=False),
     # Table 6: what the two fusions see
     cliora.vary("global", label="Global image vector", context="global"),
     cliora.vary("none", label="No context", context="none"),
@@ -44,17 +49,80 @@ ABLATIONS: dict[str, System] = _by_name(
     cliora.vary(
         "continued", system="diora", name="continued", label="DIORA, same extra steps", reads=("image_captions",)
     ),
+    cliora.vary("shuffled", label="CLIORA, shuffled images", shuffled=True),
+)
+
+# Ours.
+diora_plus = System(
+    "diora_plus",
+    ClioraPlus,
+    label="DIORA+",
+    parameters=_CHART,
+    presets=presets.DIORA_PLUS,
+    prefixes=("plus", "diora", "diora_plus"),
+)
+cliora_plus = System(
+    "cliora_plus",
+    ClioraPlus,
+    label="CLIORA+",
+    reads=("regions",),
+    start=diora_plus,
+    parameters=_CHART,
+    presets=presets.CLIORA_PLUS,
+    prefixes=("plus", "cliora", "cliora_plus"),
+)
+
+
+def _without(addition: str, label: str, **changes: Any) -> System:
+    return cliora_plus.vary(f"no_{addition}", name=f"no_{addition}", label=f"without {label}", **changes)
+
+
+ADDITIONS: dict[str, System] = _by_name(
+    _without("teacher", "the teacher", teacher_weight=0),
+    _without("minimum_risk", "minimum-risk trees", minimum_risk=False),
+    _without("averaging", "weight averaging", plus_averaging=0),
+    _without("pooling", "pooled composition", composition="per_split"),
+    _without("word_spans", "the span loss on leaves", span_marginals=False, word_spans=False, all_spans=False),
+    _without("soft_words", "the soft word loss", soft_word_score=False, per_word_weight=0),
+    _without("own_queries", "a vector for each word", own_queries=False),
+    _without("labels", "the label loss", label_weight=0),
+    _without("prior", "the box prior", region_prior=0),
+    _without("lexicon", "the lexicon", lexicon=False),
+)
+_shuffled = cliora_plus.vary("shuffled", name="plus_shuffled", label="CLIORA+, shuffled images", shuffled=True)
+_geometry = cliora_plus.vary(
+    "geometry", name="geometry", label="CLIORA+ with geometry", model=GeometricCliora, start=cliora_plus, rate=0.1
+)
+PLUS_VARIANTS: dict[str, System] = _by_name(
+    # The controls, and what the decoder finds by itself
+    cliora_plus.vary(
+        "continued",
+        system="diora_plus",
+        name="plus_continued",
+        label="DIORA+, same extra steps",
+        reads=("image_captions",),
+    ),
     _shuffled,
-    # Not in the paper: the layout of the regions weighs the trees
+    diora_plus.vary("untrained", name="untrained", label="DIORA+, untrained", epochs=0),
+    # The layout of the regions weighs the trees
     _geometry,
-    _geometry.vary("geometry_shuffled", label="CLIORA + geometry, shuffled images", start=_shuffled, shuffled=True),
+    _geometry.vary(
+        "geometry_shuffled", name="geometry_shuffled", label="The same, shuffled images", start=_shuffled, shuffled=True
+    ),
 )
 
 
 def _comparison(system: str, model: type[Model], label: str, sizes: presets.Sizes, *reads: str, **fixed: Any) -> System:
-    parameters = sizes_of(model) | {"epochs": "comparison_epochs", "max_length": "max_length", "plateau": "plateau"}
-    fixed |= {"negatives": 0}
-    return System(system, model, label=label, fields=fixed, reads=reads, parameters=parameters, presets=sizes)
+    return System(
+        system,
+        model,
+        label=label,
+        fields=fixed | {"negatives": 0},
+        reads=reads,
+        parameters={"max_length": "max_length", "plateau": "plateau"},
+        presets=sizes,
+        prefixes=("comparison", model.kind, system),
+    )
 
 
 _cpcfg = _comparison("cpcfg", CompoundPcfg, "C-PCFG", presets.PCFG)
@@ -74,42 +142,6 @@ COMPARISONS: dict[str, System] = _by_name(
     ),
 )
 
-
-def _step(base: System, variant: str, label: str, **changes: Any) -> System:
-    return base.vary(variant, name=variant, label=label, **changes)
-
-
-# From the release to the default, one change at a time and by way of `english`: first the trees, which end at
-# `diora`, then the boxes, which end at `cliora`.
-_released = diora.vary("released", label="DIORA as released", formulation="released")
-_english = diora.vary("english", label="DIORA, English priors", formulation="english")
-_cliora_english = cliora.vary(
-    "english", name="cliora_english", label="CLIORA, English priors", start=_english, formulation="english"
-)
-_PLAIN: dict[str, Any] = {"averaging": 0, "minimum_risk": False, "right_edge": 0}
-_EQ_7: dict[str, Any] = {"region_prior": 0, "head_word": False, "plural_boxes": 1}
-_RELEASED_WORDS = _EQ_7 | {"label_weight": 0, "scaled_word_score": False, "unit_words": True}
-_SLOWER = {"laptop": {"rate": 2e-4}}
-INGREDIENTS: dict[str, System] = _by_name(
-    _released,
-    _step(_english, "to_pooled", "+ pooled composition, scaled start", **_PLAIN, score_init=1),
-    _step(_english, "to_zero_scores", "+ W starts at zero", **_PLAIN),
-    _step(_english, "to_averaging", "+ weight averaging", minimum_risk=False),
-    _step(_english, "to_minimum_risk", "+ minimum-risk trees", right_edge=0),
-    _english,
-    _step(diora, "untrained", "DIORA, untrained", epochs=0),  # what the decoder finds by itself
-    _step(_english, "untrained_english", "DIORA, untrained, English priors", epochs=0),
-    cliora.vary(
-        "released", name="cliora_released", label="CLIORA as released", start=_released, formulation="released"
-    ),
-    _step(_cliora_english, "to_our_chart", "+ our chart and span weights", **_RELEASED_WORDS, presets=_SLOWER),
-    _step(_cliora_english, "to_labels", "+ label loss, scaled word scores", **_EQ_7),
-    _step(_cliora_english, "to_prior", "+ size and rank prior", head_word=False, plural_boxes=1),
-    _step(_cliora_english, "to_head_word", "+ last word as head", plural_boxes=1),
-    _cliora_english,
-    _step(cliora, "to_our_losses", "+ the default's chart and losses", head_word=True, plural_boxes=3),
-)
-
 _simclr = System("simclr", PartClusters, fields={"stage": "simclr"}, reads=("objects",), presets=presets.SIMCLR)
 scan = replace(_simclr, system="scan", name="", fields={"stage": "scan"}, start=_simclr, presets=presets.SCAN)
 _vlgrammar = System(
@@ -118,8 +150,8 @@ _vlgrammar = System(
     label="VLG",
     reads=("objects",),
     start=scan,
-    parameters=sizes_of(VlGrammar) | {"epochs": "vlgrammar_epochs"},
     presets=presets.VLGRAMMAR,
+    prefixes=("vlgrammar",),
 )
 _lpcfg = replace(_vlgrammar, system="lpcfg", name="", label="L-PCFG", fields={"vision": "none"}, start=None)
 _vpcfg = replace(_vlgrammar, system="vpcfg", name="", label="V-PCFG", fields={"language": "none"})
@@ -136,7 +168,10 @@ class _Catalogue(dict[str, System]):
         raise unknown_name("system", name, self)
 
 
-SYSTEMS: dict[str, System] = _Catalogue(_by_name(diora, cliora) | ABLATIONS | COMPARISONS | INGREDIENTS | PART_SYSTEMS)
+_MAIN = _by_name(diora, cliora, diora_plus, cliora_plus)
+SYSTEMS: dict[str, System] = _Catalogue(_MAIN | ABLATIONS | ADDITIONS | PLUS_VARIANTS | COMPARISONS | PART_SYSTEMS)
+# Every parameter that some system takes, ``<system>_<field>`` included, with its type.
+TAKEN: dict[str, Any] = {name: kind for system in SYSTEMS.values() for name, kind in system.takes().items()}
 
 
 class Untrained(NamedTuple):
@@ -153,14 +188,19 @@ class Untrained(NamedTuple):
         return self.name
 
 
-UNTRAINED: dict[str, Untrained] = _by_name(
+_VOTERS = ("cpcfg_encoder", "vcpcfg", "vgnsl")  # with the two CLIORAs, every parameter of a parser acts on one
+# One system's trees with another's boxes: the baseline of CCRR.
+JOINED: dict[str, Untrained] = _by_name(
+    Untrained("diora_maf_star", "DIORA + MAF*", members=(diora, SYSTEMS["maf_star"])),
+    Untrained("diora_plus_maf_star", "DIORA+ with MAF*", members=(diora_plus, SYSTEMS["maf_star"])),
+)
+UNTRAINED: dict[str, Untrained] = JOINED | _by_name(
     Untrained("left", "Left branching", ("trees",)),
     Untrained("right", "Right branching", ("trees",)),
     Untrained("random", "Random", ("trees",)),
     Untrained("best_binary", "Best binary tree", ("trees",)),
     Untrained("largest_box", "Largest box", ("regions", "detector")),
     Untrained("best_region", "Best region", ("regions", "detector")),
-    Untrained("diora_maf_star", "DIORA + MAF*", members=(diora, SYSTEMS["maf_star"])),
-    Untrained("ensemble", "Ensemble", members=(cliora, SYSTEMS["cpcfg_encoder"], SYSTEMS["vcpcfg"], SYSTEMS["vgnsl"])),
+    Untrained("ensemble", "Ensemble", members=(cliora, cliora_plus, *(SYSTEMS[name] for name in _VOTERS))),
 )
 BUILT_IN: dict[str, System | Untrained] = {**SYSTEMS, **UNTRAINED}

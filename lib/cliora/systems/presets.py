@@ -1,12 +1,12 @@
 """Sizes and schedules. `paper` has the published ones; the others were chosen on validation.
 
-Beside the presets' names, ``scenes`` is `laptop` on the built-in corpus, and ``bags`` is `laptop` on that category.
-A system that has no ``overnight`` takes its ``laptop``.
+A system's sizes are listed by preset. A name such as ``laptop scenes`` stands in for its preset on that built-in corpus
+or category. A system that has no ``overnight`` takes its ``laptop``.
 """
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.models import FORMULATIONS
@@ -14,7 +14,7 @@ from cliora.vlgrammar.partit import CLASSES
 
 Sizes = dict[str, dict[str, Any]]
 
-_SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 5e-3, "cliora_rate": 2e-3, "batch_size": 32}
+_SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 2e-3, "cliora_rate": 2e-3, "batch_size": 32}
 _PARAMETERS: Sizes = {
     "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
     "laptop": _SHORT | {"dim": 64, "max_length": 14},
@@ -38,27 +38,34 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
     if values["initialisation"] == "normal":
         values |= _NORMAL_WEIGHTS.get(preset, {})
-    if given.get("sweep"):
-        values |= {"ablations": ()}
     if given.get("data") is not None:
         values |= {"text_encoder": DEFAULT_MODEL}
-        values |= {"diora_epochs": 2} if preset == "laptop" and values["teacher_weight"] else {}  # alone, then taught
-    else:  # The built-in corpus is small, needs no download, and its things are not the large regions.
-        values |= {"word_vectors": "contexts", "region_prior": 0.0}
-        values |= {"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {}
-    if str(given.get("diora_epochs", values["diora_epochs"])) == "1":  # or the teacher would come too late
-        values |= {"teacher_after": 0.5}
+    else:  # the built-in corpus is small, and needs no download
+        values |= {"word_vectors": "contexts"} | ({"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {})
     return values
 
 
-SCENES = {
-    "quick": (200, 30),
-    "laptop": (1500, 200),
-    "overnight": (5000, 500),
-    "paper": (10_000, 1000),
-}  # for training, and each held out
+# The scenes to generate: for training, and for each held-out split.
+SCENES = {"quick": (200, 30), "laptop": (1500, 200), "overnight": (5000, 500), "paper": (10_000, 1000)}
+
+
+def _plus(rate: float, published_rate: float, epochs: dict[str, int]) -> Sizes:
+    sizes: Sizes = {}
+    for preset in _PARAMETERS:
+        sizes[preset] = {
+            "epochs": epochs[preset],
+            "rate": published_rate if preset == "paper" else rate,
+            "averaging": 0.995,
+        }
+        # The scenes' things are not their large regions.
+        scenes = {"epochs": epochs.get(f"{preset} scenes", epochs[preset]), "region_prior": 0.0}
+        sizes[f"{preset} scenes"] = sizes[preset] | scenes
+    return sizes
+
 
 # By preset: fields of a model's configuration and of its `Schedule`.
+DIORA_PLUS = _plus(5e-3, 5e-4, {"quick": 1, "laptop": 2, "laptop scenes": 3, "overnight": 30, "paper": 30})
+CLIORA_PLUS = _plus(2e-3, 1e-5, {"quick": 1, "laptop": 1, "laptop scenes": 2, "overnight": 3, "paper": 10})
 _GRAMMAR = {"momentum": 0.75, "clip": 3.0, "epochs": 1, "rate": 1e-2}
 _NARROW = {"symbol_dim": 32, "latent_dim": 8, "lstm_dim": 16, "joint_dim": 32}
 _SMALL = _NARROW | {"nonterminals": 8, "preterminals": 16, "head_initial": 12.0}
@@ -67,44 +74,31 @@ PCFG: Sizes = {
     "paper": _GRAMMAR | {"epochs": 30, "rate": 1e-3, "batch_size": 5},
     "overnight": _GRAMMAR | _LARGER | {"epochs": 30, "batch_size": 32, "head_initial": 0.0, "plateau": 0.01},
     "laptop": _GRAMMAR | _LARGER | {"batch_size": 32},
-    "scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
+    "laptop scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
 }
 VGNSL: Sizes = {
     "paper": {"clip": 2.0, "epochs": 30, "rate": 5e-4, "batch_size": 128, "decay": "halfway"},
     "laptop": {"clip": 2.0, "epochs": 4, "rate": 3e-3, "batch_size": 64, "dim": 64, "hidden": 64},
-    "scenes": {"clip": 2.0, "epochs": 2, "rate": 1e-2, "batch_size": 64, "dim": 32, "hidden": 32},
+    "laptop scenes": {"clip": 2.0, "epochs": 2, "rate": 1e-2, "batch_size": 64, "dim": 32, "hidden": 32},
     "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
 }
 MAF_STAR: Sizes = {
     "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
     "overnight": {"epochs": 25, "rate": 1e-5, "batch_size": 32, "dim": 128},
     "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
-    "scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
+    "laptop scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
 }
 MAF: Sizes = {
     "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
     "laptop": {"epochs": 2, "rate": 1e-5, "batch_size": 256, "averaging": 0.99}
     | {"word_length": 1.5, "feature_scale": 100.0},
-    "scenes": {"epochs": 3, "rate": 1e-2, "batch_size": 64},
+    "laptop scenes": {"epochs": 3, "rate": 1e-2, "batch_size": 64},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64},
 }
 
 
-class ObjectSizes(NamedTuple):
-    objects: tuple[int, int]  # to generate in each category, for training and for test
-    side: int  # of a part's image
-    smallest_crop: float = 0.2
-    neighbours: int = 20  # SCAN's
-
-
-OBJECTS = {
-    "paper": ObjectSizes((4000, 1000), 256),
-    "laptop": ObjectSizes((600, 200), 32, smallest_crop=0.5),
-    "overnight": ObjectSizes((600, 200), 32, smallest_crop=0.5),
-    "quick": ObjectSizes((24, 8), 16),
-}
 _CLUSTERING = {"width": 8, "entropy_weight": 2.0, "temperature": 0.3, "heads": 4, "rate": 3e-3, "batch_size": 128}
 SIMCLR: Sizes = {
     "paper": {"epochs": 100, "rate": 0.4, "batch_size": 128, "optimiser": "sgd", "decay": "cosine"}
@@ -125,7 +119,7 @@ VLGRAMMAR: Sizes = {
     "paper": _JOINT | {"epochs": 100, "words": {"nonterminals": 20, "preterminals": 30}},
     "laptop": _SMALL_JOINT | {"epochs": 5, "left_recursive": 12.0, "vision_rate": 0.4},
     "overnight": _SMALL_JOINT | {"epochs": 12, "left_recursive": 12.0, "vision_rate": 0.4, "alignment_weight": 10.0},
-    "overnight bags": _SMALL_JOINT | {"epochs": 12, "alignment_weight": 10.0},
-    "bags": _SMALL_JOINT | {"epochs": 8},  # which have so few parts
+    "overnight bag": _SMALL_JOINT | {"epochs": 12, "alignment_weight": 10.0},
+    "laptop bag": _SMALL_JOINT | {"epochs": 8},  # which have so few parts
     "quick": _JOINT | {"words": _SMALL, "width": 4, "joint_dim": 8},
 }

@@ -2,23 +2,31 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, Self, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
-
 from cliora.errors import InputError, unknown_name
-from cliora.models import Model
-from cliora.models.base import without
+from cliora.models import FORMULATIONS, Cliora, Formulation, Model
+from cliora.models.base import marked, without
+from cliora.plus import Decoders
 from cliora.regions import Extractor
-from cliora.systems.decoders import decoded
 from cliora.systems.parameters import FORMULATION, Parameters, shaping
-from cliora.systems.values import checked_type, refusal
+from cliora.systems.values import checked_type, converted
 from cliora.training import Schedule
 
 READS = ("regions", "image_captions", "encoder", "phrases", "objects")
 _SCHEDULE = {own.name for own in fields(Schedule)} - {"seed"}
 _FROM_DATA = ("word_dim", "train_words", "feature_dim", "encoder_dim", "clusters")
+# The parameter `decoding`: one way to read trees and boxes off every system, for tables that compare fairly.
+_PLAIN = {"minimum_risk": False, "right_edge": 0.0, "region_prior": 0.0, "relative_prior": 0.0, "head_word": False}
+DECODERS: dict[str, dict[str, Any]] = {
+    "own": {},
+    "plain": _PLAIN | {"plural_boxes": 1, "plural_reach": 0.0},
+    "helped": _PLAIN
+    | {"minimum_risk": True, "right_edge": 0.25}
+    | {"unit_words": False, "relative_prior": 0.5, "head_word": True, "plural_boxes": 3},
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Plan:
     schedule: dict[str, Any]
     inputs: dict[str, Any]  # the parameters that shape what it reads
     start: "Plan | None"
+    help: dict[str, Any]  # for a `Cliora` that lacks them, the fields of `plus.Decoders` to parse by
     config: dict[str, Any] = field(compare=False)  # less the sizes that the data fixes
     parameters: Parameters = field(compare=False)  # with the system's own changes
 
@@ -50,6 +59,7 @@ class System:
         shuffled: the control that gives each caption another's image.
         parameters: the notebook parameter that sets each field, unless `fields` fixes it.
         presets: by preset, values for the fields that no given parameter sets.
+        prefixes: the parameter ``<prefix>_<field>`` sets any of its fields. A later prefix wins over an earlier.
     """
 
     system: str
@@ -64,6 +74,7 @@ class System:
     shuffled: bool = False
     parameters: Mapping[str, str] = field(default_factory=dict, hash=False)
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    prefixes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_name("system", self.system)
@@ -81,7 +92,11 @@ class System:
             raise unknown_name("input", unknown, READS)
         if (self.extractor or self.shuffled) and not self.uses_regions:
             raise InputError(f"system {self.name}: reads no regions, so it cannot have its own or shuffled ones")
-        object.__setattr__(self, "fields", {key: self._checked(key, value) for key, value in self.fields.items()})
+        known = field_types(self.model.config_type) | self.takes()
+        for unknown in self.fields.keys() - known.keys():
+            raise InputError(f"system {self.name}: {unknown_name('field', unknown, known)}")
+        checked = {key: converted(f"system {self.name}: {key}", known[key], x) for key, x in self.fields.items()}
+        object.__setattr__(self, "fields", checked)
 
     def __repr__(self) -> str:
         inputs = {"start": self.start and self.start.name, "reads": self.reads, "shuffled": self.shuffled}
@@ -109,62 +124,74 @@ class System:
         vectors = ["vectors"] * ("word_dim" in self.model.config_type.__dataclass_fields__)
         return frozenset(["trees", "text", *self.reads, *images, *vectors])
 
-    def plan(self, parameters: Parameters, size: str | None = None) -> Plan:
-        """What it comes to under `parameters`, with the `presets` of this `size` if it has them."""
-        changes = {key: value for key, value in self.fields.items() if key in self._takes()}
-        if changes:
-            reset = dict.fromkeys(FORMULATION if "formulation" in changes else ())
-            parameters = parameters.replace(**reset | changes)
-        size = size or ("scenes" if parameters.data is None and parameters.preset == "laptop" else "")
-        given = {
-            key: value for key, name in self.parameters.items() if (value := getattr(parameters, name)) is not None
-        }
-        departures = parameters.departures()
-        values = {own.name: own.default for own in fields(self.model.config_type) if own.default is not MISSING} | given
-        sizes = size, parameters.preset, "laptop" * (parameters.preset == "overnight")
-        values |= next((self.presets[name] for name in sizes if self.presets.get(name)), {})
-        values |= {key: value for key, value in given.items() if self.parameters[key] in departures}
-        values |= {key: value for key, value in self.fields.items() if key not in changes}
+    def takes(self) -> dict[str, Any]:
+        """The notebook parameters that act on it, with their types."""
+        own = field_types(self.model.config_type)
+        declared = ["decoding", *self.parameters.values(), *shaping(self.inputs)]
+        declared += FORMULATION if issubclass(self.model, Cliora) else ()
+        found = {name: Parameters.model_fields[name].rebuild_annotation() for name in declared}
+        prefixed = {f"{prefix}_{name}": kind for prefix in self.prefixes for name, kind in own.items()}
+        return prefixed | (self.start.takes() if self.start else {}) | found
+
+    def plan(self, parameters: Parameters, corpus: str | None = None) -> Plan:
+        """What it comes to under `parameters`. `corpus` names a built-in one, which may have `presets` of its own."""
+        parameters, config_type = self._changed(parameters), self.model.config_type
+        preset, given = parameters.preset, parameters.given
+        corpus = corpus or ("scenes" if parameters.data is None else "")
+
+        # The preset's layer.
+        values = {own.name: own.default for own in fields(config_type) if own.default is not MISSING}
+        values |= {key: getattr(parameters, name) for key, name in self.parameters.items()}
+        if form := values.pop("formulation", None):
+            values |= asdict(FORMULATIONS[form] if isinstance(form, str) else form)
+        sizes = f"{preset} {corpus}", preset, "laptop" if preset == "overnight" else ""
+        values |= next((self.presets[name] for name in sizes if name in self.presets), {})
+        # The user's layer, and the system's own.
+        values |= {key: given[name] for key, name in self.parameters.items() if name in given}
+        values |= {name: given[name] for name in FORMULATION if form and name in given}
+        for prefix in self.prefixes:
+            values |= {key: given[name] for key in field_types(config_type) if (name := f"{prefix}_{key}") in given}
+        values |= {key: value for key, value in self.fields.items() if key in field_types(config_type)}
         for missing in {"epochs", "rate"} - values.keys():
             raise InputError(f"system {self.name}: its fields must give its {missing}")
-        config = {key: value for key, value in values.items() if key in self.model.config_type.__dataclass_fields__}
-        config = decoded(self.model, config, parameters.decoding) if "objects" not in self.reads else config
-        drawn = ["dim"] * ("vectors" in self.inputs and parameters.word_vectors == "random")  # they are of that size
+
+        decoder = {} if "objects" in self.reads else DECODERS[parameters.decoding]
+        values |= {name: value for name, value in decoder.items() if name in self.model.decoding}
+        lacks_help = parameters.decoding == "helped" and issubclass(self.model, Cliora)
+        config = {key: value for key, value in values.items() if key in config_type.__dataclass_fields__}
+        config |= {"formulation": {name: values[name] for name in FORMULATION}} if form else {}
+        drawn = ["dim"] if "vectors" in self.inputs and parameters.word_vectors == "random" else []  # of that size
         return Plan(
             without(config, self.model.unused(regions=self.uses_regions)),
             {key: value for key, value in values.items() if key in _SCHEDULE},
             {name: getattr(parameters, name) for name in (*shaping(self.inputs), *drawn)},
-            self.start.plan(parameters, size) if self.start else None,
+            self.start.plan(parameters, corpus) if self.start else None,
+            {key: x for key, x in decoder.items() if lacks_help and key in Decoders.decoding and key not in values},
             config,
             parameters,
         )
 
-    def _takes(self) -> set[str]:
-        """The notebook parameters that act on it."""
-        own = {
-            "decoding",
-            *self.parameters.values(),
-            *shaping(self.inputs),
-            *(self.start._takes() if self.start else ()),
-        }
-        return own | {"formulation", *FORMULATION} if "formulation_fields" in own else own
+    def _changed(self, parameters: Parameters) -> Parameters:
+        """`parameters`, with those of `fields` that reach the warm start too."""
+        takes = self.takes()
+        changes = {key: value for key, value in self.fields.items() if key in takes}
+        if self.start and (shared := [prefix for prefix in self.prefixes if prefix in self.start.prefixes]):
+            declared = marked(self.start.model.config_type, "meaning") - takes.keys()
+            changes |= {f"{shared[0]}_{key}": value for key, value in self.fields.items() if key in declared}
+        reset = dict.fromkeys(FORMULATION if "formulation" in changes else ())
+        return parameters.replace(**reset | changes) if changes else parameters
 
-    def _checked(self, key: str, value: Any) -> Any:
-        known = {
-            own.name: checked_type(own, get_type_hints(config)[own.name])
-            for config in (Schedule, self.model.config_type)
-            for own in fields(config)
-            if own.name not in ("seed", *_FROM_DATA)
-        }
-        takes = self._takes() & Parameters.model_fields.keys()
-        known |= {name: Parameters.model_fields[name].rebuild_annotation() for name in takes}
-        if key not in known:
-            raise InputError(f"system {self.name}: {unknown_name('field', key, known)}")
-        try:
-            adapter: TypeAdapter = TypeAdapter(known[key])
-            return adapter.dump_python(adapter.validate_python(value))
-        except ValidationError as error:
-            raise refusal(f"system {self.name}: {key}", value, error) from None
+
+@cache
+def field_types(config_type: Any) -> dict[str, Any]:
+    """What a system of this configuration can be given: its fields, its formulation's and a schedule's."""
+    formulation = [Formulation] if "formulation" in config_type.__dataclass_fields__ else []
+    return {
+        own.name: checked_type(own, get_type_hints(config)[own.name])
+        for config in (Schedule, config_type, *formulation)
+        for own in fields(config)
+        if own.name not in ("seed", "formulation", *_FROM_DATA)
+    }
 
 
 def lineage(own: Any) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 from dataclasses import Field as DataclassField
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from cliora.errors import InputError
 
@@ -52,6 +52,15 @@ def checked_type(field: DataclassField, kind: Any) -> Any:
     bounds: dict[str, Any] = {key: field.metadata[key] for key in ("ge", "gt", "le", "lt") if key in field.metadata}
     usual = kind if bounds.keys() & {"ge", "gt"} else {int: Count, float: Weight}.get(kind, kind)
     return Annotated[usual, Field(**bounds)]
+
+
+def converted(what: str, kind: Any, value: Any) -> Any:
+    """`value` as a `kind`, or an error that calls it `what`."""
+    try:
+        adapter: TypeAdapter = TypeAdapter(kind)
+        return adapter.dump_python(adapter.validate_python(value))
+    except ValidationError as error:
+        raise refusal(what, value, error) from None
 
 
 def refusal(what: str, value: object, error: ValidationError) -> InputError:

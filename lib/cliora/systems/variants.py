@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from cliora.storage import fingerprint
-from cliora.systems.catalogue import Untrained
+from cliora.systems.catalogue import TAKEN, Untrained
 from cliora.systems.parameters import Parameters, shaping
 from cliora.systems.system import System
 
 # Only the order of the parts; any other parameter follows these. Stored results depend on it.
 _ORDER = (
-    "keep_punctuation formulation composition score_init right_edge {diora} vocabulary_size train_captions dim "
+    "keep_punctuation formulation composition score_init {diora} vocabulary_size train_captions dim "
     "diora_epochs diora_rate batch_size max_length negatives bf16 cliora_epochs cliora_rate comparison_epochs {others} "
-    "text_encoder regions detector_weights region_count train_images region_prior plural_boxes"
+    "text_encoder regions detector_weights region_count train_images"
 )
 _FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words", "extra_captions": "extra"}
 
@@ -23,11 +23,13 @@ def variant_of(row: System | Untrained, parameters: Parameters) -> str:
 
 
 def acting(row: System | Untrained, parameters: Parameters) -> dict[str, Any]:
-    """The departures from the preset that change this row: each other one can be taken back without a trace."""
-    kept = {name: value for name, value in parameters.departures().items() if name in Parameters.model_fields}
+    """The given parameters that change this row: each other one can be taken back without a trace."""
+    given = parameters.given
+    kept = {name: given[name] for name in given if name in Parameters.model_fields or name in TAKEN}
     corpus = {name: kept.pop(name, None) for name in ("data", "preset", "encoding")}
     if isinstance(row, Untrained):
-        return {name: value for name, value in kept.items() if name in shaping(frozenset(row.inputs))}
+        usual, names = Parameters(**corpus), shaping(frozenset(row.inputs))
+        return {name: value for name, value in kept.items() if name in names and value != getattr(usual, name)}
     plan = row.plan(parameters) if kept else None
     for name in list(kept):
         fewer = {key: value for key, value in kept.items() if key != name}
@@ -39,10 +41,14 @@ def acting(row: System | Untrained, parameters: Parameters) -> dict[str, Any]:
 def _parts(row: System | Untrained, parameters: Parameters) -> list[str]:
     if isinstance(row, Untrained) and row.members:
         return list(dict.fromkeys(part for member in row.members for part in _parts(member, parameters)))
-    chart = isinstance(row, System) and "formulation" in row.parameters
+    chart = isinstance(row, System) and "dim" in row.parameters
     order = _ORDER.format(diora="word_vectors" * chart, others="word_vectors").split()
     found = acting(row, parameters)
-    return [part_for(name, found[name]) for name in dict.fromkeys([*order, *Parameters.model_fields]) if name in found]
+    return [
+        part_for(name, found[name])
+        for name in dict.fromkeys([*order, *Parameters.model_fields, *sorted(found)])
+        if name in found
+    ]
 
 
 def part_for(name: str, value: Any) -> str:

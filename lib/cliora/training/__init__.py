@@ -1,7 +1,5 @@
-"""Batches, the one trainer, and its benchmark. This package needs only torch and numpy to run a step."""
+"""Batches and the one trainer. This package needs only torch and numpy to run a step."""
 
 from cliora.training.examples import Examples, predict
 from cliora.training.schedule import Schedule
 from cliora.training.trainer import train
-
-__all__ = ["Examples", "Schedule", "predict", "train"]

@@ -1,9 +1,8 @@
 """One batch over several processes, under ``torchrun``.
 
-Every process plans the same batches and encodes its own share of each batch's captions, against all of the
-batch's images. The few numbers that the losses need are then gathered, so each process holds the loss of the
-whole batch. Negatives therefore span all devices, the gradient is that of one process on the joined batch,
-and no process ever has a step more than another.
+Every process plans the same batches, and fills the chart for its own share of each batch's captions. The charts are
+then gathered, so each process computes the losses of the whole batch. Negatives therefore span all devices, the
+gradient is that of one process on the joined batch, and no model or loss has to know of any of this.
 """
 
 import os
@@ -16,8 +15,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from cliora.chart import Cells, Chart
 from cliora.errors import InputError
-from cliora.models.batch import Shard
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -37,7 +36,7 @@ def pick_device(name: str = "auto") -> torch.device:
     if (device.index or 0) >= present.get(device.type, 0):
         raise InputError(f"device {name!r} is not present on this machine")
     if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)  # Triton launches on the current device
+        torch.cuda.set_device(device)
     return device
 
 
@@ -63,22 +62,23 @@ def process_group(device: torch.device) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-class ProcessShard(Shard):
-    """This process's share of a batch of `size` captions.
+@contextmanager
+def shared(chart: Chart, size: int) -> Iterator[None]:
+    """Within this, `chart` takes this process's share of a batch of `size` captions, and returns everyone's cells.
 
-    Shares are equally large. Where the batch runs out they repeat its last caption, which `join` drops again.
+    Shares are equally large. Where the batch runs out they repeat its last caption, which is dropped again.
     """
+    share = -(-size // world_size())
+    rows = torch.arange(rank() * share, (rank() + 1) * share).clamp(max=size - 1)
 
-    def __init__(self, size: int) -> None:
-        share = -(-size // world_size())
-        self.size = size
-        self.rows = torch.arange(rank() * share, (rank() + 1) * share).clamp(max=size - 1)
+    def take(_: Chart, arguments: tuple) -> tuple:
+        return tuple(x[rows] if isinstance(x, Tensor) else x for x in arguments)
 
-    def take(self, rows: Tensor) -> Tensor:
-        return rows[self.rows]
+    def join(x: Any) -> Any:
+        return [*map(join, x)] if isinstance(x, list) else None if x is None else _Gather.apply(x)[:size]
 
-    def join(self, rows: Tensor) -> Tensor:
-        return _Gather.apply(rows)[: self.size]
+    with chart.register_forward_pre_hook(take), chart.register_forward_hook(lambda *call: Cells(*map(join, call[2]))):
+        yield
 
 
 class _Gather(torch.autograd.Function):

@@ -1,18 +1,23 @@
 """How a model is trained."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass
+from typing import Any, Literal
+
+import torch
+
+from cliora.models import parameter
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     """The defaults are DIORA's."""
 
-    epochs: int
-    rate: float
-    batch_size: int = 32
-    max_length: int = 40  # longer captions are left out of the losses, though never out of the scores
+    epochs: int = parameter(MISSING, "passes over the training split", ge=0)
+    rate: float = parameter(MISSING, "the learning rate", gt=0, lt=math.inf)
+    batch_size: int = parameter(32, "examples a step", gt=1)
+    max_length: int = parameter(40, "longer captions are left out of the losses, though never out of the scores")
     negatives: int = 100
     seed: int = 0
     bf16: bool = False  # on CUDA, or a CPU that has it
@@ -20,12 +25,23 @@ class Schedule:
     momentum: float = 0.9  # Adam's β₁
     weight_decay: float = 0.0
     clip: float = 5.0  # the largest gradient norm
-    decay: Literal["none", "halfway", "cosine"] = "none"  # of the rate; halfway, it falls to a tenth
-    averaging: float = 0.0  # above zero, the model kept is a running mean of the weights, with this decay a step
+    decay: Literal["none", "halfway", "cosine"] = "none"  # of the rate, by the step; halfway, it falls to a tenth
+    averaging: float = parameter(0.0, "keep a running mean of the weights, with this decay a step", lt=1)
     plateau: float = 0.0  # above zero, training ends when two epochs lower the validation loss by less than this share
 
-    def rate_of(self, epoch: int) -> float:
-        """The learning rate in `epoch`, counted from one."""
-        done = (epoch - 1) / self.epochs
+    def rate_at(self, epochs: float) -> float:
+        """The learning rate after so many `epochs`."""
+        done = epochs / self.epochs
         factors = {"none": 1, "halfway": 1 if done < 0.5 else 0.1, "cosine": (1 + math.cos(math.pi * done)) / 2}
         return self.rate * factors[self.decay]
+
+    def optimiser_of(self, weights: dict[str, Any], factor: Callable[[str], float]) -> torch.optim.Optimizer:
+        """With a group for each `factor` of the rate that some weight has."""
+        groups = [
+            {"params": [x for name, x in weights.items() if factor(name) == own], "factor": own, "lr": own * self.rate}
+            for own in sorted(set(map(factor, weights)))
+        ]
+        options: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": True}
+        if self.optimiser == "sgd":
+            return torch.optim.SGD(groups, momentum=self.momentum, **options)
+        return torch.optim.Adam(groups, betas=(self.momentum, 0.999), **options)

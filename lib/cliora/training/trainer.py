@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from cliora.errors import ClioraError, InputError
+from cliora.migration import upgraded_model
 from cliora.models import Losses, Model
 from cliora.models.base import read_config, without
 from cliora.models.checkpoint import read_tensors, write_tensors
@@ -22,7 +23,7 @@ from cliora.training.distributed import rank
 from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper
 
-_KIND, _VERSION = "cliora-training-state", 1
+_KIND, _VERSION = "cliora-training-state", 2
 _ESTIMATE_BATCH = 128
 Epoch = dict[str, Any]
 
@@ -49,7 +50,6 @@ def train(
     state: str | Path | None = None,
     monitor: Callable[[Any], dict[str, float]] | None = None,
     name: str = "training",
-    cuda_graphs: bool = False,
     points: int = 1,
 ) -> list[Epoch]:
     """Train `model` on its device, and leave it with the weights of the epoch of lowest validation loss.
@@ -68,7 +68,7 @@ def train(
         parts, and the monitor's figures. With several `points`, ``within`` lists the earlier ones, each with the
         ``epoch`` as a fraction; the first is before any step.
     """
-    stepper = Stepper(model, schedule, cuda_graphs=cuda_graphs)
+    stepper, model.scheduled_epochs = Stepper(model, schedule), schedule.epochs
     for split, examples in (("training", training), ("validation", validation)):
         if not examples.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)):
             raise InputError(f"{name}: no {split} caption has at most {schedule.max_length} words")
@@ -114,6 +114,8 @@ def train(
             paused = time.perf_counter()
             within.append({"epoch": stepper.steps / steps} | validate())
             pauses.append(time.perf_counter() - paused)
+        for group in stepper.optimiser.param_groups:
+            group["lr"] = group["factor"] * schedule.rate_at(stepper.steps / steps)
         losses = stepper(batch)
         progress.advance(loss=losses.total.item())
         return losses
@@ -125,8 +127,6 @@ def train(
         # All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
         rng = np.random.default_rng([schedule.seed, epoch])
         torch.manual_seed(int(rng.integers(1 << 31)) + rank())
-        for group in stepper.optimiser.param_groups:
-            group["lr"] = group["factor"] * schedule.rate_of(epoch)
         started = time.perf_counter()
         try:
             trained, loading = _sweep(step, training, training, schedule, rng)
@@ -192,10 +192,6 @@ def _has_levelled(history: list[Epoch], plateau: float) -> bool:
     return _lowest(history[:-2], history[-1]) - now < plateau * abs(now)
 
 
-def _trainable(model: Model) -> dict[str, Tensor]:
-    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-
-
 def _changing(model: Model) -> dict[str, Tensor]:
     """The trainable weights, and running statistics."""
     frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
@@ -204,9 +200,9 @@ def _changing(model: Model) -> dict[str, Tensor]:
 
 def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, Tensor]) -> None:
     tensors = {f"last/{name}": weight for name, weight in _changing(stepper.model).items()}
-    tensors |= {f"mean/{name}": mean for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False)}
+    tensors |= {f"mean/{name}": mean for name, mean in stepper.means.items()}
     tensors |= {f"best/{name}": weight for name, weight in best.items()}
-    for name, parameter in _trainable(stepper.model).items():
+    for name, parameter in stepper.weights.items():
         moments = stepper.optimiser.state.get(parameter, {})
         tensors |= {f"adam/{name}/{key}": value for key, value in moments.items()}
     write_tensors(
@@ -219,6 +215,8 @@ def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tup
     # More epochs may be added to a run, and it may decode otherwise; nothing else may change under it.
     model = stepper.model
     try:
+        if header["version"] < _VERSION:
+            header["config"] = upgraded_model(type(model), header["config"])[1]
         config = without(asdict(read_config(model.config_type, header["config"])), model.decoding)
     except (KeyError, TypeError):
         config = None
@@ -230,8 +228,12 @@ def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tup
         return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
     stepper.model.load_state_dict(under("last/"), strict=False)
-    for name, mean in zip(_trainable(stepper.model), stepper.means, strict=False):
+    for name, mean in stepper.means.items():
         mean.copy_(tensors[f"mean/{name}"])
-    moments = {index: under(f"adam/{name}/") for index, name in enumerate(_trainable(model))}
-    stepper.optimiser.load_state_dict({"state": {index: own for index, own in moments.items() if own}})
+    for name, weight in stepper.weights.items():
+        # The fused optimisers walk a weight and its moments in memory order, so the moments take the weight's layout.
+        for key, x in under(f"adam/{name}/").items():
+            stepper.optimiser.state[weight][key] = (
+                x.to(weight.device) if key == "step" else weight.detach().clone().copy_(x)
+            )
     return header["history"], under("best/")

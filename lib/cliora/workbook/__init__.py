@@ -4,5 +4,3 @@ from cliora.workbook.parameters import read_parameters
 from cliora.workbook.part_study import PartStudy
 from cliora.workbook.settings import Settings
 from cliora.workbook.study import Study
-
-__all__ = ["PartStudy", "Settings", "Study", "read_parameters"]

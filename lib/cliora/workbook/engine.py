@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -12,26 +12,23 @@ from cliora.errors import InputError, unknown_name
 from cliora.evaluation.recording import Current, Key, as_rows, model_copy, record
 from cliora.evaluation.results import TABLES, read_results
 from cliora.models import Cliora, save_checkpoint
-from cliora.models.base import is_ours
 from cliora.progress import log
-from cliora.storage import fingerprint, write_text
+from cliora.storage import write_text
 from cliora.systems import SYSTEMS, System
 from cliora.systems.own import check_distinct, is_built_in
 from cliora.systems.system import lineage
 from cliora.workbook import launch
 from cliora.workbook.artefacts import ensure
-from cliora.workbook.region_inputs import extractor_key
-from cliora.workbook.run import Run
+from cliora.workbook.run import Run, code_name, code_of
 
-AnyRun = TypeVar("AnyRun", bound=Run)
-_UNLISTED = ("history", "watched", "decoded_as")  # of a model's record, in config.json
+_UNLISTED = ("history", "watched", "decoded_as", "sources")  # of a model's record, in config.json
 
 
 class Engine:
-    """For runs of one `run_type` on `inputs`. `built_in` are the systems that can read them."""
+    """For runs on one kind of `Task`. `built_in` are the systems that can read it."""
 
-    def __init__(self, inputs: Any, run_type: type[Run], built_in: Mapping[str, System]) -> None:
-        self.inputs, self.settings, self._run_type, self._built_in = inputs, inputs.settings, run_type, built_in
+    def __init__(self, task: Any, built_in: Mapping[str, System]) -> None:
+        self.task, self.settings, self._built_in = task, task.settings, built_in
         self.own = {system.name: system for system in self.settings.own_systems() if self._can_read(system)}
 
     def system(self, name: str | System) -> System:
@@ -59,7 +56,11 @@ class Engine:
         check_distinct(name for name in names if isinstance(name, System))
         return list({system.name: system for system in map(self.system, names)}.values())
 
-    def trained(self, run: AnyRun) -> AnyRun:
+    def own_systems(self) -> list[System]:
+        """The user's systems: those of the parameter `systems`, and those given here."""
+        return list(self.own.values())
+
+    def trained(self, run: Run) -> Run:
         if not run.is_trained():
             self.complete([run])
         return run
@@ -69,69 +70,56 @@ class Engine:
         stages: dict[int, dict[tuple, Run]] = defaultdict(dict)
         for run in runs:
             for depth, own in enumerate(lineage(run)):
-                stages[depth].setdefault((*_key(own), own.seed), own)
+                _ = own.config  # so that bad input is refused before any training
+                stages[depth].setdefault((*own.row, own.seed), own)
         waiting: list[Run] = []
         for _, stage in sorted(stages.items()):
-            missing = list({run.key: run for run in reversed(stage.values()) if not run.is_trained()}.values())
+            missing = list({run.identity: run for run in reversed(stage.values()) if not run.is_trained()}.values())
             if self.settings.jobs > 1 and len(missing) > 1:
-                launch.in_parallel(self.inputs, missing[::-1])
+                launch.in_parallel(self.task, missing[::-1])
             for run in stage.values():
                 waiting.append(run)
                 if not run.is_trained():
                     if self.settings.uses_torchrun and issubclass(run.system.model, Cliora):  # others take one process
-                        launch.under_torchrun(self.inputs, run)
-                    ensure(run.model_path, lambda _, run=run: run.train())  # type: ignore[misc]
+                        launch.under_torchrun(self.task, run)
+                    ensure(run.model_path, run.train)
                     self._record_runs(waiting)  # as it arrives
                     waiting = []
         self._record_runs(waiting)
         if not any(run.scored for run in runs):
             return pd.DataFrame(columns=list(TABLES["results"][0]))
-        results, wanted = read_results(self.settings.out_folder), {(*_key(run), run.seed) for run in runs}
+        results, wanted = read_results(self.settings.out_folder), {(*run.row, run.seed) for run in runs}
         return results[results.set_index(["corpus", "system", "variant", "seed"]).index.isin(wanted)]
 
     def describe(self, name: str, label: str, sources: Iterable[str] = (), runs: Iterable[Run] = ()) -> dict[str, Any]:
         """A row's entry in ``config.json``. It goes stale with any of `sources`, or of those of `runs`."""
-        found = {source: self.inputs.source(source) for source in sources}
+        found = {source: self.task.source(source) for source in sources}
         for run in runs:
-            found[f"the definition of {'/'.join(_key(run))}"] = run.definition
-            for own in lineage(run):
-                found |= {source: own.inputs.source(source) for source in own.inputs.source_names(own)}
-                found[_code_name(own.system)] = self._code(own.system, own.code)
+            found |= run.row_sources
         return {"name": name, "label": label, "sources": found}
 
     def record(
         self, rows: Mapping[str, Sequence[tuple]], described: Mapping[Key, dict], runs: dict[str, Any] | None = None
     ) -> None:
-        record(self.settings.out_folder, self.inputs.study, rows, runs, self.inputs.topic, described, self.current())
+        record(self.settings.out_folder, self.task.study, rows, runs, self.task.topic, described, self.current())
 
     def current(self) -> Current:
         """Today's fingerprint of each source that is known here."""
         systems = {
-            _code_name(own): own for system in (*self._built_in.values(), *self.own.values()) for own in lineage(system)
+            code_name(own): own for last in (*self._built_in.values(), *self.own.values()) for own in lineage(last)
         }
-
-        @cache
-        def find(source: str) -> str | None:
-            if system := systems.get(source):
-                return self._code(system, self._run_type.code_of(type(self.inputs), system.model))
-            return self.inputs.source(source)
-
-        return find
+        return cache(
+            lambda name: code_of(type(self.task), systems[name]) if name in systems else self.task.source(name)
+        )
 
     def _can_read(self, system: System) -> bool:
-        return ("objects" in system.reads) == (self.inputs.topic == "parts")
-
-    def _code(self, system: System, of_training: str) -> str:
-        """Names the code that a system's rows come from: of training, of its own extractor, and of the metrics."""
-        return fingerprint(
-            of_training, system.extractor and extractor_key(system.extractor), self._run_type.scoring_code()
-        )
+        return ("objects" in system.reads) == (self.task.topic == "parts")
 
     def _record_runs(self, runs: Sequence[Run]) -> None:
         rows: dict[str, list[tuple]] = {"results": [], "curves": [], "steps": []}
         described, records, copies = {}, {}, {}
         for run in (run for run in runs if run.scored):  # a clustering has no rows
-            key, system, checkpoint = _key(run), run.system, run.load()
+            key, system, checkpoint = run.row, run.system, run.load()
             for split, found in run.scored.items():
                 rows["results"] += as_rows((*key, split, run.seed), found["scores"])
             made = {name: value for name, value in checkpoint.record.items() if name not in _UNLISTED}
@@ -139,7 +127,7 @@ class Engine:
                 for point in map(dict, epoch.pop("within", ())):
                     rows["steps"] += as_rows((*key, run.seed, point.pop("epoch")), point)
                 rows["curves"] += as_rows((*key, run.seed, epoch.pop("epoch")), epoch)
-            parts = self.inputs.topic == "parts"
+            parts = self.task.topic == "parts"
             records["/".join((*key[not parts :], str(run.seed)))] = made
             described[key] = self.describe(system.name, system.label, runs=[run])
             if own := not is_built_in(system):
@@ -158,7 +146,7 @@ class Engine:
         return {
             "varies": base,
             "under": [run.settings.variant(base)],
-            "control": control_of(system, getattr(self.inputs, "has_images", True)),
+            "control": control_of(system, getattr(self.task, "has_images", True)),
             "starts_from": system.start and system.start.name,
             "images": system.uses_regions,
         }
@@ -167,17 +155,9 @@ class Engine:
 def control_of(system: System | None, images: bool) -> str:
     """What a user's row is compared with: the system that it varies, or else CLIORA or, without images, DIORA."""
     if system and system.system in SYSTEMS:
-        return "continued" if system.system == "diora" and system.start else system.system
+        continued = {"diora": "continued", "diora_plus": "plus_continued"}
+        return continued.get(system.system, system.system) if system.start else system.system
     return "cliora" if images else "diora"
-
-
-def _code_name(system: System) -> str:
-    ours = is_ours(system.model) and not system.extractor
-    return f"the code of {system.model.__name__ if ours else system.name}"
-
-
-def _key(run: Any) -> Key:
-    return run.corpus_name, run.system.system, run.variant
 
 
 def list_skipped(listing: Path, skipped: Sequence[str]) -> None:

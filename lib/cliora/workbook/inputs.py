@@ -1,9 +1,9 @@
 """The stages before training: corpus, vocabulary, word vectors and regions."""
 
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor, RegionStore
 from cliora.storage import atomic, file_fingerprint, fingerprint
 from cliora.synthetic import minimal_pairs, write_scenes
+from cliora.systems import System
 from cliora.systems.parameters import shaping
 from cliora.systems.presets import SCENES
 from cliora.systems.variants import part_for
@@ -36,13 +37,11 @@ _SHAPING = frozenset(["trees", "text", "image_captions", "vectors", "encoder", "
 class Inputs:
     """Checks the settings against the machine and the files at once, and builds the rest when asked."""
 
-    topic = "study"
-
     def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
         self.settings, self._shared = settings, {} if shared is None else shared
         self._shared[self._shape(settings)] = self
         self.device = pick_device(settings.device)
-        check_options(self.device, settings.processes, settings.bf16, settings.cuda_graphs)
+        check_options(self.device, settings.processes, settings.bf16)
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
         if settings.text_encoder:
             source_files(settings.text_encoder)
@@ -78,10 +77,11 @@ class Inputs:
         if all(len(caption.tokens) < 2 for caption in self.corpus.splits["train"]):
             raise InputError(f"{self._source}: no training caption has two words; put spaces between the words")
         self.held_out = [split for split in ("val", "test") if self.corpus.splits.get(split)]
+        self.name, self.built_in = self.corpus.name, "scenes" if settings.data is None else ""
 
-    def under(self, settings: Settings) -> "Inputs":
+    def under(self, settings: Settings) -> Self:
         """The same corpus, as other settings shape it."""
-        return self._shared.get(self._shape(settings)) or Inputs(settings, self._shared)
+        return self._shared.get(self._shape(settings)) or type(self)(settings, self._shared)
 
     def corpus_with(self, keep_punctuation: bool) -> Corpus:
         """The corpus under either protocol."""
@@ -110,7 +110,8 @@ class Inputs:
         """
         if split != "train":
             return self.corpus.splits[split]
-        captions = (self.corpus.splits[split] + ([] if with_images else self._extra))[: self.settings.train_captions]
+        extra = [] if with_images else [c.mirrored() if self.settings.mirror else c for c in self._extra]
+        captions = (self.corpus.splits[split] + extra)[: self.settings.train_captions]
         images = set(list(dict.fromkeys(caption.image for caption in captions))[: self.settings.train_images])
         return [caption for caption in captions if not with_images or caption.image in images]
 
@@ -140,13 +141,15 @@ class Inputs:
                 path, context_vectors(self.examples("train").tokens, len(words)) if own else word_vectors(words, source)
             )
 
-        return torch.tensor(open_array(ensure(self.settings.artefact_folder / f"words-{self.words_key}.npy", make)))
+        text = self.examples("train").tokens if source == "contexts" else None
+        name = f"words-{fingerprint(words, text, self._vectors_key)}.npy"
+        return torch.tensor(open_array(ensure(self.settings.artefact_folder / name, make)))
 
     def sentences(self, captions: list[Caption]) -> np.ndarray:
         """[N, E], from `text_encoder`. It was pretrained on text that runs forwards, so `mirror` is undone for it."""
         words = [caption.tokens[:: -1 if self.settings.mirror else 1] for caption in captions]
         encoder = self.text_encoder or ""
-        path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self.encoder_key)}.npy"
+        path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self._encoder_key)}.npy"
         return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
 
     def regions_by(self, extractor: Extractor | None = None) -> RegionStore:
@@ -192,35 +195,49 @@ class Inputs:
         images, labels = [caption.image or "" for caption in captions], [word or -1 for word in names]
         return Examples(tokens, images, regions, label_words=labels, sentences=sentences, phrases=phrases)
 
-    @property
+    @cached_property
     def study(self) -> dict[str, str]:
-        """What a results folder holds one of."""
-        return {"corpus": self.corpus.name, "fingerprint": self.corpus_key, "preset": self.settings.preset}
+        """What a results folder holds one of. The fingerprint covers the references, and is the same under `mirror`
+        and `keep_punctuation`.
+        """
+        captions = (caption for split in self._forwards.splits.values() for caption in split)
+        plain = map(Caption.without_punctuation, captions) if self.settings.keep_punctuation else captions
+        key = fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
+        return {"corpus": self.corpus.name, "fingerprint": key, "preset": self.settings.preset}
 
-    def source_names(self, run: Any) -> list[str]:
-        """What a run's rows go stale with, beside the captions and its code."""
-        vectors = [f"the word vectors {self._vectors_name}"] * (
-            "vectors" in run.system.inputs and bool(self._vector_files)
-        )
-        extra = [self._extra_name] * bool(self.settings.extra_captions)
-        return vectors + extra + (self.region_sources(run.system.extractor) if run.system.uses_regions else [])
+    def sources_of(self, system: System) -> list[str]:
+        """The names of all that its training reads."""
+        found = [name for name, (read_by, _) in self._sources.items() if read_by in system.inputs]
+        return found + (self.region_sources(system.extractor) if system.uses_regions else [])
 
     def region_sources(self, extractor: Extractor | None = None) -> list[str]:
         if self._features and not extractor:
             return ["the features"]
-        return ["the photographs", *[f"the extractor {self._extractor.name}"] * (extractor is None)]
+        return ["the photographs"] if extractor else ["the photographs", f"the extractor {self._extractor.name}"]
 
     def source(self, name: str) -> str | None:
-        """Today's fingerprint of one of `source_names`, if it is known."""
-        if name == f"the word vectors {self._vectors_name}":
-            return self._vectors_key
-        if self.settings.extra_captions and name == self._extra_name:
-            return self._extra_key
-        if name == "the photographs":
-            return fingerprint(self._regions.contents)
-        if name == "the features":
-            return self._regions.features.content if self._regions.features else None
-        return extractor_key(self._extractor) if name == f"the extractor {self._extractor.name}" else None
+        """Today's fingerprint of a source, if it is known here."""
+        return self._sources[name][1]() if name in self._sources else None
+
+    @cached_property
+    def _sources(self) -> dict[str, tuple[str, Callable[[], str | None]]]:
+        """By name: the input that it is, and its fingerprint."""
+        settings, regions, words = self.settings, self._regions, self._forwards.splits
+        text = "the captions with their punctuation" if settings.keep_punctuation else "the captions"
+        captions = cache(lambda: fingerprint([[(c.tokens, c.image) for c in words[own]] for own in ("train", "val")]))
+        found: dict[str, Any] = {
+            text: ("text", captions),
+            "the references": ("phrases", lambda: self.study["fingerprint"]),
+            f"the word vectors {_short(settings.word_vectors)}": ("vectors", lambda: self._vectors_key),
+            f"the encoder {_short(settings.text_encoder or '')}": ("encoder", lambda: self._encoder_key),
+            "the photographs": ("", cache(lambda: fingerprint(regions.contents))),
+            "the features": ("", lambda: regions.features_key),
+            f"the extractor {self._extractor.name}": ("", lambda: extractor_key(self._extractor)),
+        }
+        if settings.extra_captions:
+            extra = cache(lambda: fingerprint([caption.tokens for caption in self._extra]))
+            found[f"{text} of {_short(settings.extra_captions)}"] = "text", extra
+        return found
 
     @property
     def word_source(self) -> str:
@@ -233,35 +250,16 @@ class Inputs:
         return self.settings.text_encoder and self._covering(self.settings.text_encoder)
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """What a checkpoint records, so that new captions are read as its training captions were."""
-        return {"language": self.corpus.language, "mirror": self.settings.mirror}
-
-    @property
-    def encoder_key(self) -> str:
+    def _encoder_key(self) -> str:
         name = self.text_encoder
         if name is None:
             raise InputError("the PCFG that reads a pretrained encoder needs the parameter text_encoder")
         return fingerprint([*map(file_fingerprint, source_files(name))] or name, code_fingerprint(sentence_vectors))
 
     @cached_property
-    def words_key(self) -> str:
-        text = self.text_key if self.settings.word_vectors == "contexts" else None
-        return fingerprint(
-            self.vocabulary.words, self._vectors_key, text, code_fingerprint(word_vectors, context_vectors)
-        )
-
-    @cached_property
-    def text_key(self) -> str:
-        """Names all that training reads of the corpus."""
-        return fingerprint([[(c.tokens, c.image) for c in self.captions(split)] for split in ("train", "val")])
-
-    @cached_property
-    def corpus_key(self) -> str:
-        """Names the whole corpus, references included, whether or not it is mirrored or keeps its punctuation."""
-        captions = (caption for split in self._forwards.splits.values() for caption in split)
-        plain = map(Caption.without_punctuation, captions) if self.settings.keep_punctuation else captions
-        return fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
+    def _vectors_key(self) -> str:
+        files = [file_fingerprint(file) for file in self._vector_files]
+        return fingerprint(files or self.word_source, code_fingerprint(word_vectors, context_vectors))
 
     @cached_property
     def _extra(self) -> list[Caption]:
@@ -270,24 +268,7 @@ class Inputs:
         other = load_corpus(path, keep_punctuation=self.settings.keep_punctuation, encoding=self.settings.encoding)
         new = self._forwards.unseen(other.splits.get("train", ()))
         log.info("%s adds %d training captions", other.name, len(new))
-        return [caption.mirrored() for caption in new] if self.settings.mirror else new
-
-    @cached_property
-    def _extra_key(self) -> str:
-        """Like `corpus_key`, the same under `mirror` and `keep_punctuation`."""
-        return fingerprint([c.without_punctuation().tokens[:: -1 if self.settings.mirror else 1] for c in self._extra])
-
-    @property
-    def _extra_name(self) -> str:
-        return f"the captions {part_for('extra_captions', self.settings.extra_captions or '').partition('=')[2]}"
-
-    @cached_property
-    def _vectors_key(self) -> str:
-        return fingerprint([file_fingerprint(file) for file in self._vector_files] or self.word_source)
-
-    @property
-    def _vectors_name(self) -> str:
-        return part_for("word_vectors", self.settings.word_vectors).removeprefix("words=")
+        return new
 
     @staticmethod
     def _shape(settings: Settings) -> tuple:
@@ -325,6 +306,10 @@ class Inputs:
             self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code_fingerprint(write_scenes))}" / "scenes"
         )
         return ensure_folder(folder, lambda partial: write_scenes(partial, *sizes))
+
+
+def _short(source: str) -> str:
+    return part_for("extra_captions", source).partition("=")[2]
 
 
 def _save_array(path: Path, array: np.ndarray) -> None:

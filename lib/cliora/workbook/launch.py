@@ -23,21 +23,21 @@ WATCH_PARENT = "CLIORA_WORKER_EXITS_WITH_STDIN"
 _WORKER = ["-m", "cliora.workbook.worker"]
 
 
-def in_parallel(inputs: Any, runs: Sequence[Run]) -> None:
+def in_parallel(task: Any, runs: Sequence[Run]) -> None:
     """Start `jobs` workers, which take the runs that no other process has claimed."""
-    jobs = min(inputs.settings.jobs, len(runs))
-    gpus = torch.cuda.device_count() if inputs.device == torch.device("cuda") else 0
-    devices = [f"cuda:{job % gpus}" if gpus else inputs.settings.device for job in range(jobs)]
-    _supervise([[sys.executable, *_WORKER, str(_write_job(inputs, runs, device))] for device in devices], jobs)
+    jobs = min(task.settings.jobs, len(runs))
+    gpus = torch.cuda.device_count() if task.device == torch.device("cuda") else 0
+    devices = [f"cuda:{job % gpus}" if gpus else task.settings.device for job in range(jobs)]
+    _supervise([[sys.executable, *_WORKER, str(_write_job(task, runs, device))] for device in devices], jobs)
 
 
-def under_torchrun(inputs: Any, run: Run) -> None:
+def under_torchrun(task: Any, run: Run) -> None:
     """Train one run with `processes` processes on this machine, and any that join from others."""
-    settings = inputs.settings
+    settings = task.settings
     with claim(run.model_path):
         if not run.model_path.exists():
             options = [*shlex.split(settings.torchrun), f"--nproc-per-node={settings.processes}"]
-            arguments = [*options, *_WORKER, str(_write_job(inputs, [run], settings.device))]
+            arguments = [*options, *_WORKER, str(_write_job(task, [run], settings.device))]
             environment = {}
             if "--standalone" in options:  # stay on the loopback interface: a laptop's own name may not resolve
                 arguments.insert(0, "--local-addr=127.0.0.1")
@@ -47,11 +47,11 @@ def under_torchrun(inputs: Any, run: Run) -> None:
             _supervise([[sys.executable, "-m", "torch.distributed.run", *arguments]], settings.processes, **environment)
 
 
-def _write_job(inputs: Any, runs: Sequence[Run], device: str) -> Path:
+def _write_job(task: Any, runs: Sequence[Run], device: str) -> Path:
     """cloudpickle carries a class that only a notebook's cell defines."""
-    settings = inputs.settings.replace(device=device)
-    place = cloudpickle.dumps((Path.cwd(), sys.path, type(inputs), settings))
-    job = place + cloudpickle.dumps([(type(run), run.arguments, run.key) for run in runs])
+    settings = task.settings.replace(device=device)
+    place = cloudpickle.dumps((Path.cwd(), sys.path, type(task), settings))
+    job = place + cloudpickle.dumps([(run.system, run.seed, run.settings, run.identity) for run in runs])
     with atomic(path := settings.artefact_folder / "jobs" / f"{fingerprint(job.hex())}.pickle") as temporary:
         temporary.write_bytes(job)
     return path.resolve()

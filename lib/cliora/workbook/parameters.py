@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from cliora.errors import InputError, unknown_name
+from cliora.errors import InputError
 from cliora.progress import show_progress
-from cliora.workbook.settings import Settings
+from cliora.workbook.settings import PARAMETERS, Settings, unknown_parameter
 
 _OWN, _INJECTED = "# Parameters.", "# Parameters\n"
 
@@ -30,7 +30,7 @@ def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     declared = assigned_names(cells[own[-1]])
     injected = {name for cell in cells[own[-1] :] if cell.startswith(_INJECTED) for name in assigned_names(cell)}
     check_names(injected, declared)
-    names = (declared | injected) & Settings.model_fields.keys() & namespace.keys()
+    names = (declared | injected) & PARAMETERS & namespace.keys()
     return Settings(**{name: namespace[name] for name in sorted(names)})
 
 
@@ -44,10 +44,10 @@ def assigned_names(source: str) -> set[str]:
 
 def check_names(given: Iterable[str], declared: set[str]) -> None:
     """Refuse a name that is `given` but not `declared`, and a declared one that is a slip of the finger from ours."""
-    known = Settings.model_fields.keys()
+    known = PARAMETERS
     for name in sorted(set(given) - known - declared):
-        raise unknown_name("parameter", name, known | declared)
+        raise unknown_parameter(name, declared)
     for name in sorted(declared - known):
-        for ours in known if name.rstrip("_0123456789") not in known else ():
+        for ours in Settings.model_fields if name.rstrip("_0123456789") not in known else ():
             if sorted(name) == sorted(ours) or SequenceMatcher(None, name.lower(), ours).ratio() > 0.85:
                 raise InputError(f"unknown parameter {name!r}. Did you mean {ours!r}? If it is your own, rename it.")

@@ -23,7 +23,7 @@ def provenance(settings: Settings, device: torch.device) -> dict[str, Any]:
     versions = {"cliora": __version__, "commit": _commit(), "torch": torch.__version__}
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": os.environ.get(COMMAND) or command_line((), settings.departures()),
+        "command": os.environ.get(COMMAND) or command_line((), settings.given),
         "data": settings.data,
         "environment": machine | versions | {"python": platform.python_version()},
     }

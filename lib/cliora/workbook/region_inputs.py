@@ -32,10 +32,14 @@ class RegionInputs:
         present = {image: picture for image, picture in self._corpus.pictures.items() if picture.path.is_file()}
         return {image: fingerprint(picture.size, file_fingerprint(picture.path)) for image, picture in present.items()}
 
+    @property
+    def features_key(self) -> str | None:
+        return fingerprint(self.features.content, code_fingerprint(find_features)) if self.features else None
+
     def imported(self, pictures: Mapping[str, Picture], count: int) -> RegionStore:
         features = self.features
         assert features
-        name = f"regions-{fingerprint(features.content, list(pictures), count, code_fingerprint(find_features))}.h5"
+        name = f"regions-{fingerprint(self.features_key, list(pictures), count)}.h5"
 
         def make(path: Path) -> None:
             log.info("importing the regions of %d images", len(pictures))

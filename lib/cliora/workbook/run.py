@@ -1,20 +1,20 @@
 """One model of one seed: its one identity, and how it is trained, stored and scored."""
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 
-from cliora import chart
+from cliora import kernels
 from cliora.corpus.json_captions import parse_json
 from cliora.models import Checkpoint, Cliora, Model, load_checkpoint, save_checkpoint
-from cliora.models.base import read_config, without
+from cliora.models.base import is_ours, read_config, without
+from cliora.plus import Decoders, combined
 from cliora.storage import fingerprint, remove_leftovers, write_text
 from cliora.systems import System
 from cliora.training import Schedule, train
@@ -23,6 +23,7 @@ from cliora.training.trainer import Data
 from cliora.workbook.artefacts import ensure
 from cliora.workbook.code import code_fingerprint, source_fingerprint
 from cliora.workbook.provenance import provenance
+from cliora.workbook.region_inputs import extractor_key
 from cliora.workbook.settings import Settings
 
 # What these give is named by its content, so their code is no part of a run's.
@@ -30,117 +31,133 @@ _NOT_TRAINING = (
     *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.systems"),
     *("cliora.workbook.settings", "cliora.workbook.provenance"),
 )
-_LATE = ("*kernels*.py", "compiling.py")  # of the chart: imported on first use, so no function refers to them
 Monitor = Callable[[Model], dict[str, float]]
+Scored = dict[str, dict[str, Any]]  # by held-out split: its ``scores``, and any other JSON to keep
 
 
-class Run(ABC):
-    """Its folder is named by `key`, which follows from the system, the seed, the inputs and the code.
+class Task(Protocol):
+    """What a run needs of its inputs: `Captions` or `Objects`."""
 
-    A subclass says what one kind of input brings to it: `CaptionRun` and `PartRun`.
-    """
+    settings: Settings
+    device: torch.device
+    name: str  # the column ``corpus``
+    topic: str  # a results folder holds one `study` of each
+    study: dict[str, str]
+    built_in: str  # which of a system's `presets` suit these inputs
 
-    title: tuple[str, ...] = ()  # before its name in the log
+    def under(self, settings: Any) -> Self:
+        """The same inputs, as other settings shape them."""
 
-    def __init__(self, inputs: Any, system: System, seed: int, settings: Settings, size: str | None = None) -> None:
-        self.system, self.seed, self.settings = system, seed, settings
-        self.plan = system.plan(settings, size)
-        self.inputs = inputs.under(self.plan.parameters)
-        self.variant = settings.variant(system)
-        usual = [*inputs.settings.variant(system).split("+"), "default"]  # the log names only what sets this run apart
-        self._name = [*self.title, system.name, *(part for part in self.variant.split("+") if part not in usual)]
-        self.start: Any = None if system.start is None else self.of(system.start, self.plan.parameters)
-        fields = self.plan.config | self.sizes()
-        known = system.model.config_type.__dataclass_fields__
-        self.config = read_config(system.model.config_type, {key: x for key, x in fields.items() if key in known})
-        self.schedule = Schedule(seed=seed, **self.plan.schedule)
-        self.code = self.code_of(type(inputs), system.model)
-        acting = without(asdict(self.config), system.model.unused(regions=system.uses_regions))
-        self.training: dict[str, Any] = self.reads() | {  # all that its weights depend on, but the seed
-            "model": without(acting, system.model.decoding),
-            "schedule": asdict(replace(self.schedule, seed=0)),
-            "warm_start": self.start and self.start.training,
-            "code": self.code,
-        }
-        self.key = fingerprint(self.training, seed)
-        # All that its scores depend on, but the seed.
-        self.definition = fingerprint(self.training, acting, self.references(), self.scoring_code())
-        self._decoding = fingerprint(acting)
+    def source_names(self, system: System | None) -> list[str]:
+        """The files and code that this system's training reads or, for None, that scoring reads."""
 
-    @property
-    @abstractmethod
-    def arguments(self) -> tuple:
-        """After the inputs, those that make this run again in another process."""
+    def source(self, name: str) -> str | None:
+        """Today's fingerprint of one of them, if it is known here."""
 
-    @abstractmethod
-    def of(self, system: System, settings: Any) -> Self:
-        """Another system's run on these inputs, with this seed."""
-
-    @abstractmethod
-    def sizes(self) -> dict[str, Any]:
+    def sizes(self, run: "Run") -> dict[str, Any]:
         """The fields of a configuration that the data fixes."""
 
-    @abstractmethod
-    def reads(self) -> dict[str, Any]:
-        """Names all that training reads."""
-
-    @abstractmethod
-    def references(self) -> str:
-        """Names all that scoring reads."""
-
-    @staticmethod
-    @abstractmethod
-    def scoring_code() -> str:
-        """Names the code of the metrics."""
-
-    @abstractmethod
-    def prepare(self) -> tuple[Model, Data, Data, Monitor | None]:
+    def prepare(self, run: "Run") -> tuple[Model, Data, Data, Monitor | None]:
         """A new model with its first weights, its training and validation splits, and what to watch."""
 
-    @abstractmethod
-    def finish(self, model: Model, record: dict[str, Any]) -> Checkpoint:
-        """The trained `model` with what it takes to use it."""
+    def finish(self, run: "Run", model: Model, data: Data, record: dict[str, Any]) -> Checkpoint:
+        """The `model` that was trained on `data`, with what it takes to use it."""
 
-    @abstractmethod
-    def score(self, model: Model) -> dict[str, dict[str, Any]]:
-        """By held-out split: its ``scores``, and any other JSON to keep."""
+    def score(self, run: "Run", model: Model) -> Scored: ...
 
-    @classmethod
-    def code_of(cls, inputs: type, model: type[Model]) -> str:
-        """Names the code that trains this class of model. Another model's is no part of it."""
-        kernels = source_fingerprint(*(file for name in _LATE for file in Path(chart.__file__).parent.glob(name)))
-        engine = code_fingerprint(cls, inputs, skip=_NOT_TRAINING, leave=Model)
-        return fingerprint(engine, code_fingerprint(model), kernels)
+
+def code_name(system: System) -> str:
+    return f"the code of {system.model.__name__ if is_ours(system.model) and not system.extractor else system.name}"
+
+
+def code_of(task: type, system: System) -> str:
+    """The fingerprint of the code that trains `system`. Another model's is no part of it."""
+    engine = code_fingerprint(Run, task, skip=_NOT_TRAINING, leave=Model)
+    fast = source_fingerprint(*Path(kernels.__file__).parent.glob("*.py"))  # no function refers to them by name
+    return fingerprint(
+        engine, fast, code_fingerprint(system.model), system.extractor and extractor_key(system.extractor)
+    )
+
+
+class Run:
+    """Its folder is named by its `identity`: a hash of the system's plan, the seed, and the `sources` that it reads.
+
+    Its rows list those same sources, so they are stale exactly when the identity has changed. The fields that act only
+    in decoding are no part of it.
+    """
+
+    def __init__(self, task: Task, system: System, seed: int, settings: Settings) -> None:
+        self.system, self.seed, self.settings = system, seed, settings
+        self.plan = plan = system.plan(settings, task.under(settings).built_in)
+        self.task: Any = task.under(plan.parameters)
+        self.variant, self.schedule = settings.variant(system), Schedule(seed=seed, **plan.schedule)
+        self.start: Any = system.start and Run(task, system.start, seed, plan.parameters)
+        self.sources = {name: self.task.source(name) for name in self.task.source_names(system)}
+        self.sources[code_name(system)] = code_of(type(task), system)
+        self.recipe: dict[str, Any] = {
+            "model": without(plan.acting, system.model.decoding),
+            "schedule": asdict(replace(self.schedule, seed=0)),
+            "inputs": [plan.inputs, sorted(system.reads), system.shuffled],
+            "warm_start": self.start and self.start.recipe,
+            "sources": sorted(self.sources.values()),
+        }
+        self.identity = fingerprint(self.recipe, seed)
+        usual = [*task.settings.variant(system).split("+"), "default"]  # the log names only what sets this run apart
+        self._name = [system.name, *(part for part in self.variant.split("+") if part not in usual), f"seed {seed}"]
+
+    @property
+    def row(self) -> tuple[str, str, str]:
+        return self.task.name, self.system.system, self.variant
 
     @cached_property
+    def row_sources(self) -> dict[str, Any]:
+        """What its scores depend on, but the seed."""
+        scoring = {name: self.task.source(name) for name in self.task.source_names(None)}
+        helped = self.plan.help and [self.plan.help, code_fingerprint(Decoders)]
+        definition = {f"the definition of {'/'.join(self.row)}": fingerprint(self.recipe, self.plan.acting, helped)}
+        return (self.start.row_sources if self.start else {}) | self.sources | scoring | definition
+
+    @cached_property
+    def config(self) -> Any:
+        config_type, fields = self.system.model.config_type, self.plan.config | self.task.sizes(self)
+        return read_config(
+            config_type, {key: x for key, x in fields.items() if key in config_type.__dataclass_fields__}
+        )
+
+    @property
     def model_path(self) -> Path:
         """Systems that differ only in decoding share a folder, which is named after the first."""
-        folder, ending = self.settings.artefact_folder, f"-seed{self.seed}-{self.key}"
+        folder, ending = self.settings.artefact_folder, f"-seed{self.seed}-{self.identity}"
         return min(folder.glob(f"*{ending}"), default=folder / f"{self.system.name}{ending}") / "model.safetensors"
 
     def is_trained(self) -> bool:
-        self.__dict__.pop("model_path", None)  # another system may have made the folder since
         return self.model_path.exists()
 
     def place(self, model: Model) -> Model:
         """`model`, on the device and the kernels that the settings ask for."""
         if isinstance(model, Cliora):
             model.chart.backend = self.settings.backend
-        return model.to(self.inputs.device)
+        return model.to(self.task.device)
 
     def load(self) -> Checkpoint:
         """The trained model, on the CPU, decoding as this system does."""
-        checkpoint = load_checkpoint(self.model_path, self.system.model, self.config)
-        record: dict[str, Any] = checkpoint.record | {"model": asdict(self.config)}
-        if checkpoint.record["decoded_as"] != self._decoding:  # the scores that were watched are another decoder's
+        model: Any = self.system.model
+        config = self.config
+        if self.plan.help:
+            model = combined(model, Decoders)
+            config = read_config(model.config_type, asdict(config) | self.plan.help)
+        checkpoint = load_checkpoint(self.model_path, model, config)
+        record: dict[str, Any] = checkpoint.record | {"model": asdict(config)}
+        if checkpoint.record["decoded_as"] != fingerprint(self.plan.acting) or self.plan.help:
+            # The scores that were watched are another decoder's.
             record["history"] = [_losses_only(epoch, record["watched"]) for epoch in record["history"]]
         return replace(checkpoint, record=record)
 
-    def train(self) -> None:
-        """Train, or resume, and write the model. The caller holds the claim, and has trained `start`."""
+    def train(self, path: Path) -> None:
+        """Train, or resume, and write the model to `path`. The caller holds the claim, and has trained `start`."""
         torch.manual_seed(self.seed)
-        model, training, validation, monitor = self.prepare()
-        state, history, watched = self.model_path.with_name("state.safetensors"), [], set[str]()
+        model, training, validation, monitor = self.task.prepare(self)
+        state, history, watched = path.with_name("state.safetensors"), [], set[str]()
         if rank() == 0:
             remove_leftovers(state)
 
@@ -149,29 +166,30 @@ class Run(ABC):
             return figures
 
         if self.schedule.epochs:
-            chart_model = isinstance(model, Cliora)
-            history = train(
-                *(self.place(model), training, validation, self.schedule),
-                state=state,
-                monitor=watch,
-                name=", ".join([*self._name, f"seed {self.seed}"]),
-                cuda_graphs=self.settings.cuda_graphs and chart_model,
-                points=_points(training, self.schedule) if chart_model else 1,
-            )
+            name = ", ".join([self.task.name, *self._name] if self.task.topic == "parts" else self._name)
+            points = _points(training, self.schedule) if isinstance(model, Cliora) else 1
+            data = training, validation, self.schedule
+            history = train(self.place(model), *data, state=state, monitor=watch, name=name, points=points)
         if rank() == 0:
-            record = self.training | {"schedule": asdict(self.schedule), "identity": self.key, "history": history}
-            record |= {"warm_start": self.start and self.start.model_path.parent.name}
-            record |= {"decoded_as": self._decoding, "watched": sorted(watched)}
-            save_checkpoint(self.finish(model, record | provenance(self.settings, self.inputs.device)), self.model_path)
+            record: dict[str, Any] = {
+                "identity": self.identity,
+                "model": asdict(self.config),
+                "schedule": asdict(self.schedule),
+            }
+            record |= {"sources": self.sources, "warm_start": self.start and self.start.model_path.parent.name}
+            record |= {"history": history, "decoded_as": fingerprint(self.plan.acting), "watched": sorted(watched)}
+            record |= provenance(self.settings, self.task.device)
+            save_checkpoint(self.task.finish(self, model, training, record), path)
 
     @cached_property
-    def scored(self) -> dict[str, dict[str, Any]]:
-        """`score` of the trained model, computed once."""
+    def scored(self) -> Scored:
+        """The trained model's scores, computed once."""
 
         def make(path: Path) -> None:
-            write_text(path, json.dumps(self.score(self.place(self.load().model)), separators=(",", ":")))
+            write_text(path, json.dumps(self.task.score(self, self.place(self.load().model)), separators=(",", ":")))
 
-        path = ensure(self.model_path.with_name(f"scores-{self.definition}.json"), make)
+        name = fingerprint(sorted(self.row_sources.values()), self.task.study)
+        path = ensure(self.model_path.with_name(f"scores-{name}.json"), make)
         return parse_json(path.read_text(), path)
 
 

@@ -12,11 +12,11 @@ from cliora.errors import ClioraError, InputError, unknown_name
 from cliora.progress import log
 from cliora.storage import require, write_text
 from cliora.workbook.artefacts import claim
-from cliora.workbook.kernels import Job, execute
+from cliora.workbook.execution import Job, execute
 from cliora.workbook.parameters import assigned_names, check_names
 from cliora.workbook.part_study import PartStudy
 from cliora.workbook.provenance import COMMAND, command_line
-from cliora.workbook.settings import Settings
+from cliora.workbook.settings import PARAMETERS, Settings
 from cliora.workbook.study import Study
 
 
@@ -56,7 +56,7 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     notebooks = {path: _read(path) for path in [find_notebook(name) for name in names] or bundled_notebooks()}
     declared = {path: _declared(path, notebook) for path, notebook in notebooks.items()}
     check_names(parameters, set().union(*declared.values()))
-    own = {name: _literal(value) for name, value in parameters.items() if name not in Settings.model_fields}
+    own = {name: _literal(value) for name, value in parameters.items() if name not in PARAMETERS}
     settings = Settings(**{name: value for name, value in parameters.items() if name not in own})
     folder = settings.out_folder / "notebooks"
     with claim(folder, wait=False) as ours:
@@ -96,13 +96,11 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
 
 
 def _side_by_side(jobs: dict[Path, Job]) -> dict[Path, Job]:
-    """The whole workbook, each notebook after those whose results it shows. VLGrammar's is long and needs none."""
+    """The whole workbook, each notebook after those whose results it shows. The two long ones go first."""
     number = {path: int(path.name[:2]) for path in jobs}
-    shows = dict.fromkeys(range(4, 8), 2) | {9: 8, 10: 7}  # the notebooks up to this one
-    return {
-        path: jobs[path]._replace(after=[other for other in jobs if number[other] <= shows.get(number[path], 0)])
-        for path in sorted(jobs, key=lambda path: number[path] != 8)
-    }
+    shows = dict.fromkeys(range(4, 8), 2) | {9: 8, 10: 7, 11: 2}  # the notebooks up to this one
+    after = {path: [other for other in jobs if number[other] <= shows.get(number[path], 0)] for path in jobs}
+    return {path: jobs[path]._replace(after=after[path]) for path in sorted(jobs, key=lambda own: number[own] != 8)}
 
 
 def _read(path: Path) -> nbformat.NotebookNode:

@@ -1,7 +1,8 @@
 """Every notebook parameter: those that change a result, and here those that choose the rows and how they are made."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,11 +13,20 @@ from pydantic import BeforeValidator, Field
 from cliora.corpus.load import corpus_name
 from cliora.errors import InputError, unknown_name
 from cliora.systems import SYSTEMS, System, load_systems
-from cliora.systems.catalogue import ABLATIONS, BUILT_IN, COMPARISONS, INGREDIENTS, PART_SYSTEMS
+from cliora.systems.catalogue import (
+    ABLATIONS,
+    ADDITIONS,
+    BUILT_IN,
+    COMPARISONS,
+    JOINED,
+    PART_SYSTEMS,
+    PLUS_VARIANTS,
+    TAKEN,
+)
 from cliora.systems.own import check_distinct
 from cliora.systems.parameters import Parameters, declare
 from cliora.systems.system import check_name
-from cliora.systems.values import Count, Entries, Index, Indices, Names, Text
+from cliora.systems.values import Count, Entries, Index, Indices, Names, Text, converted
 from cliora.systems.variants import variant_of
 from cliora.vlgrammar.partit import CLASSES
 
@@ -36,7 +46,11 @@ class Settings(Parameters):
     seeds: Annotated[Indices, Field(min_length=1)] = declare((0,), "to train, and to show", shown="preset")
     ablations: Names = declare(tuple(ABLATIONS), f"from `{' '.join(ABLATIONS)}`", shown="all; none with a `sweep`")
     comparisons: Names = declare(tuple(COMPARISONS), f"from `{' '.join(COMPARISONS)}`", shown="all that can run")
-    ingredients: Names = declare((), "`all`, or some of the steps from the release to the default", shown="none")
+    additions: Names = declare(
+        (*ADDITIONS, "geometry"),
+        f"the rows of notebook 11, from `{' '.join(ADDITIONS | PLUS_VARIANTS)}`",
+        shown="the `no_…`, and `geometry`",
+    )
     systems: Entries = declare((), "Python files that define your own systems, parted by `;`", shown="none")
     sweep: Text | None = declare(None, "`gamma=0,0.5,1`; a `;` joins several into a grid", shown="none")
     predictions: Entries = declare((), "another program's output as a row: `NAME=FILE`, parted by `;`", shown="none")
@@ -58,14 +72,20 @@ class Settings(Parameters):
     processes: Count = declare(1, "processes on this machine that share each DIORA or CLIORA run, under torchrun")
     torchrun: Text = declare("--standalone", "torchrun's options, for several machines")
     backend: Literal["auto", "torch"] = declare("auto", "`torch` turns the fused kernels off")
-    cuda_graphs: bool = declare(False, "CUDA only, one process")
 
     def __init__(self, **given: Any) -> None:
+        for name in given.keys() - Settings.model_fields.keys():
+            if name not in TAKEN:
+                raise unknown_parameter(name)
+            if given[name] not in (None, "None"):
+                given[name] = converted(f"parameter {name}", TAKEN[name], given[name])
         super().__init__(**given)
+        if self.sweep and "ablations" not in self.given:
+            object.__setattr__(self, "ablations", ())
         for what, names, known in (
-            ("ablation", self.ablations, ABLATIONS),
+            ("ablation", self.ablations, ABLATIONS | PLUS_VARIANTS),
             ("system", self.comparisons, COMPARISONS),
-            ("ingredient", self.ingredients, ["all", *INGREDIENTS]),
+            ("addition", self.additions, ADDITIONS | PLUS_VARIANTS),
             ("system", self.part_systems, PART_SYSTEMS),
             ("category", (*self.categories, *self.trained_on), CLASSES),
         ):
@@ -76,7 +96,7 @@ class Settings(Parameters):
             raise InputError(f"parameter seeds = {given['seeds']!r}: a seed is repeated")
         if self.jobs > 1 and self.uses_torchrun:
             raise InputError("use either jobs (several runs at once) or processes (one run on several devices)")
-        if "venue" in self.departures():
+        if self.venue != "iclr":
             from cliora.figures.style import page_of  # slow to import
 
             page_of(self.venue)
@@ -131,17 +151,21 @@ class Settings(Parameters):
                 raise InputError(f"parameter sweep = {self.sweep!r}: expected NAME=VALUE,VALUE,… once for each name")
             if name in ("data", "preset", "encoding") or name in Settings.model_fields.keys() - Parameters.model_fields:
                 raise InputError(f"parameter sweep = {self.sweep!r}: {name} cannot be swept")
-            axes[name] = list(dict.fromkeys(getattr(Parameters(**corpus, **{name: text}), name) for text in texts))
+            axes[name] = list(dict.fromkeys(getattr(Settings(**corpus, **{name: text}), name) for text in texts))
         if len(points := list(product(*axes.values()))) > 1000:
             raise InputError(f"parameter sweep: the grid has {len(points)} points; the limit is 1,000")
         return [dict(zip(axes, point, strict=True)) for point in points if point]
 
     def swept_system(self, images: bool = True, system: System | None = None) -> System:
-        """`system`, or else the first of CLIORA, DIORA and the comparison systems that tells all the points apart."""
+        """`system`, or else the first of the paper's models, ours and the others that tells all the points apart."""
         points = [self.replace(**point) for point in self.sweep_points()]
         if not points:
             raise InputError('there is nothing to sweep; give a grid such as "gamma=0,0.5,1"')
-        for own in [system] if system else [SYSTEMS[name] for name in ("cliora", "diora", *COMPARISONS)]:
+        for own in (
+            [system]
+            if system
+            else [SYSTEMS[name] for name in ("cliora", "diora", "cliora_plus", "diora_plus", *COMPARISONS)]
+        ):
             if (images or not own.uses_regions) and len({point.variant(own) for point in points}) == len(points):
                 return own
         which = system.name if system else "any one system that this corpus allows"
@@ -150,7 +174,7 @@ class Settings(Parameters):
     def sweep_rows(self, system: System | None = None) -> pd.DataFrame:
         """The result rows of the parameter `sweep`, from the results folder alone, with a column for each parameter."""
         results = self.report().tables["results"]
-        system = system or self.swept_system((results.system == "cliora").any())
+        system = system or self.swept_system(results.system.isin(["cliora", "cliora_plus"]).any())
         results = results[results.system == system.system].assign(label=system.label, preset=self.preset)
         variants = {self.replace(**point).variant(system): point for point in self.sweep_points()}
         return pd.concat(
@@ -178,12 +202,23 @@ class Settings(Parameters):
         """
         from cliora.figures import Report  # a training process needs no plotting library
 
-        asked = {*self.ablations, *self.comparisons, *self.part_systems}
-        hidden = {*ABLATIONS, *COMPARISONS, *PART_SYSTEMS} - asked | {"diora_maf_star" * ("maf_star" not in asked)}
-        if self.ingredients and "all" not in self.ingredients:
-            hidden |= INGREDIENTS.keys() - self.ingredients
+        asked = {*self.ablations, *self.additions, *self.comparisons, *self.part_systems}
+        hidden = {*ABLATIONS, *ADDITIONS, *COMPARISONS, *PART_SYSTEMS} - asked
+        hidden |= set() if "maf_star" in asked else JOINED.keys()
         names = [*(system.name for system in self.own_systems()), *self.prediction_files(), *(own or ())]
         chosen: dict[str, Any] = {"seeds": self.seeds, "preset": self.preset, "categories": self.categories}
         return Report(
             self.out_folder, self.variant, hidden=hidden, own=names if names or own is not None else None, **chosen
         )
+
+
+PARAMETERS = Settings.model_fields.keys() | TAKEN.keys()
+
+
+def unknown_parameter(name: str, own: Collection[str] = ()) -> InputError:
+    """The error that suggests the nearest of the declared parameters, the user's `own` and the systems' fields."""
+    if f"plus_{name}" in TAKEN and name not in ("epochs", "rate"):
+        return InputError(f"unknown parameter {name!r}. For CLIORA+, it is 'plus_{name}'.")
+    declared = {*Settings.model_fields, *own}
+    near_field = get_close_matches(name, TAKEN, cutoff=0.8) and not get_close_matches(name, declared, cutoff=0.9)
+    return unknown_name("parameter", name, declared | TAKEN.keys() if near_field else declared)

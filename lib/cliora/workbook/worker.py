@@ -12,30 +12,31 @@ from cliora.progress import log, show_progress
 from cliora.training.distributed import process_group, rank
 from cliora.workbook.artefacts import claim
 from cliora.workbook.launch import WATCH_PARENT
+from cliora.workbook.run import Run
 
 
 def work(job_file: Path) -> None:
     with job_file.open("rb") as file:
-        folder, sys.path[:], inputs_type, settings = pickle.load(file)
+        folder, sys.path[:], task_type, settings = pickle.load(file)
         os.chdir(folder)
-        inputs = inputs_type(settings)
+        task = task_type(settings)
         settings.own_systems()  # defines their classes
         wanted = pickle.load(file)
-    # A run has another key here if the launcher's code was patched, or edited since. The launcher then trains it.
-    runs = [run for kind, arguments, key in wanted if (run := kind(inputs, *arguments)).key == key]
+    # A run has another identity here if the launcher's code was patched, or edited since. The launcher then trains it.
+    runs = [run for *arguments, identity in wanted if (run := Run(task, *arguments)).identity == identity]
     if settings.uses_torchrun:  # the launcher holds the claim for all of us
         if not runs:
             raise ClioraError(
                 "the code has been patched or edited since this kernel started; restart it to use processes"
             )
-        with process_group(inputs.device):
+        with process_group(task.device):
             log.setLevel(logging.WARNING if rank() else logging.INFO)
-            runs[0].train()
+            runs[0].train(runs[0].model_path)
         return
     for run in runs:
-        with claim(run.model_path, wait=False) as ours:
+        with claim(path := run.model_path, wait=False) as ours:
             if ours and not run.is_trained():
-                run.train()
+                run.train(path)
                 _ = run.scored
 
 
