@@ -76,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--baseline", choices=["left", "right", "random"])
     score.add_argument("--split", help="of the corpus (default: the held-out split that FILE covers)")
     score.add_argument("--annotation-pixels", action="store_true", help="FILE's boxes are in the annotation's pixels")
+    score.add_argument("--box-grid", type=int, metavar="N", help="FILE's boxes run from 0 to N; 1 for fractions")
     score.add_argument("--keep-punctuation", action="store_true", help="count punctuation marks as words")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 

@@ -3,7 +3,7 @@
 A span ``(i, j)`` is half-open: it covers words i to j − 1. A box is ``(x1, y1, x2, y2)`` in 0-based pixels.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -23,6 +23,7 @@ class Parse:
         word_boxes: each word's best region.
         word_scores: how well each word matches that region.
         phrase_boxes: the box of every span, in the tree or not, from a system that does not follow Eq. 7.
+        unknown: the positions of the words that the model read as ``<unk>``.
     """
 
     spans: tuple[Span, ...]
@@ -30,6 +31,15 @@ class Parse:
     word_boxes: tuple[Box, ...] | None = None
     word_scores: tuple[float, ...] | None = None
     phrase_boxes: Mapping[Span, Box] | None = field(default=None, repr=False, hash=False)
+    unknown: tuple[int, ...] = field(default=(), repr=False, compare=False)
+
+    def unknown_words(self, tokens: Sequence[str]) -> tuple[str, ...]:
+        """In order, each once."""
+        return tuple(dict.fromkeys(tokens[k] for k in self.unknown))
+
+    def is_guess(self, span: Span) -> bool:
+        """Whether the phrase's box was chosen without knowing all its words. Any may be the one that names a thing."""
+        return bool(self.boxes or self.phrase_boxes) and any(span[0] <= k < span[1] for k in self.unknown)
 
     def ground(self, span: Span) -> Box:
         """The box of a given phrase, in the tree or not: by default that of its highest-scoring word (Eq. 7)."""
@@ -51,7 +61,7 @@ class Parse:
         boxes = self.boxes and tuple(self.boxes[self.spans.index((n - j, n - i))] for i, j in spans)
         phrases = self.phrase_boxes and {(n - j, n - i): box for (i, j), box in self.phrase_boxes.items()}
         words, scores = self.word_boxes and self.word_boxes[::-1], self.word_scores and self.word_scores[::-1]
-        return replace(self, spans=spans, boxes=boxes, word_boxes=words, word_scores=scores, phrase_boxes=phrases)
+        return type(self)(spans, boxes, words, scores, phrases, tuple(n - 1 - k for k in reversed(self.unknown)))
 
     def with_boxes(self, move: Callable[[Box], Box]) -> Self:
         """This parse with `move` applied to every box."""

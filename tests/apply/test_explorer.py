@@ -68,8 +68,8 @@ def test_an_error_stays_and_the_old_parse_keeps_its_own_title(explorer):
     explorer.first.value = "diora"
     explorer.node.index = 0
     assert "has no words" in explorer.message.value and explorer._live.stale
-    assert explorer._live.rows[0]["title"] == "Shipped model"
-    assert "Shipped model" in [axes.get_title() for axes in explorer.figure().axes]
+    assert explorer._live.rows[0]["title"] == "CLIORA+ (shipped)"
+    assert "CLIORA+ (shipped)" in [axes.get_title() for axes in explorer.figure().axes]
     explorer.caption.value = "a star"
     assert not explorer.message.value and not explorer._live.stale and explorer._live.rows[0]["title"] == "DIORA"
 
@@ -118,17 +118,16 @@ def test_the_still_has_the_missed_constituents_and_the_unknown_words(explorer):
     assert "Unknown words: zorblatt" in [text.get_text() for text in explorer.figure().axes[1].texts]
 
 
-def test_a_wrong_box_off_the_tree_and_a_box_that_an_unknown_word_chose():
+def test_a_wrong_box_off_the_tree_and_the_boxes_of_an_unknown_word():
     left, right = (0, 0, 10, 10), (20, 0, 30, 10)
     caption = Caption(("a", "dog", "zorbs"), tree=(Constituent((0, 2), "NP"),), phrases=(Phrase((0, 2), (left,)),))
     spans = (0, 3), (0, 1), (1, 3), (1, 2), (2, 3)
-    attention = dict(zip(spans, ([0.4, 0.6], [0.3, 0.7], [0.1, 0.9], [0.4, 0.6], [0.1, 0.9]), strict=True))
-    parse = Parse(spans, (right,) * 5, (right,) * 3, (1, 2, 3))
-    row = describe("mine", ParsedCaption(caption, parse, attention=attention, unknown_words=("zorbs",)), None)
+    parse = Parse(spans, (right,) * 5, (right,) * 3, (1, 2, 3), unknown=(2,))
+    row = describe("mine", ParsedCaption(caption, parse), None)
     drawn = [(each["span"], each["box"], each["reference"], each["lane"]) for each in row["mistakes"]]
     assert drawn == [((0, 2), None, None, 0), ((0, 2), right, left, 1)]
     assert row["summary"] == "1 missed constituent · 1 wrong box · does not know “zorbs”"
-    assert [node["span"] for node in row["nodes"] if node["guess"]] == [(1, 3), (2, 3)]
+    assert [node["span"] for node in row["nodes"] if node["guess"]] == [(0, 3), (1, 3), (2, 3)]
     assert [node["span"] for node in row["nodes"] if node["crosses"]] == [(1, 3)]
 
 
@@ -146,6 +145,12 @@ def test_a_users_own_parser_and_extractor(study):
     explorer.second.value = explorer.first.value
     explorer.upload.value = file("a.png", png.getvalue())
     assert explorer.parsed[1].regions.boxes[5].tolist() == [10, 20, 20, 40]  # the grid's second row and column
+
+
+def test_both_models_are_offered_once_they_are_trained(study):
+    study.train("cliora_plus")
+    labels = [label for label, _ in Explorer(study).first.options]
+    assert labels[:4] == ["CLIORA", "DIORA", "CLIORA+", "DIORA+"] and labels[-1] == "CLIORA+ (shipped)"
 
 
 def test_saving_from_python(explorer, tmp_path):

@@ -2,18 +2,19 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from cliora import parse
+from cliora import InputError, parse
 from cliora.apply import streaming
 from cliora.cli import main
-from cliora.corpus import load_corpus
+from cliora.corpus import Vocabulary, load_corpus
 from cliora.evaluation import protocol
-from cliora.models import Checkpoint, save_checkpoint
+from cliora.models import Checkpoint, load_checkpoint, save_checkpoint
 from cliora.regions import BlobExtractor, extract_regions
 from cliora.systems import load_systems
 
@@ -40,6 +41,14 @@ def test_boxes_are_in_the_photographs_pixels(model, cliora, tmp_path):
         assert box == [0, 0, 3200, 640] or box == pytest.approx([800, 160, 1600, 320], abs=25)
 
 
+@pytest.fixture
+def scene_model(model, scenes):
+    """`model`, with the scenes' commonest words."""
+    words = Vocabulary.build(load_corpus(scenes).splits["val"], 20, min_count=1).words
+    save_checkpoint(replace(load_checkpoint(model), words=words), model)
+
+
+@pytest.mark.usefixtures("scene_model")
 def test_parses_can_be_scored(model, cliora, scenes, tmp_path):
     scores = []
     for form in ("json", "brackets"):
@@ -49,6 +58,7 @@ def test_parses_can_be_scored(model, cliora, scenes, tmp_path):
     assert scores[0] == scores[1] and scores[0]["captions"] == 9
 
 
+@pytest.mark.usefixtures("scene_model")
 def test_features_of_another_extractor_are_refused(model, make_model, cliora, scenes, small_features, tmp_path):
     extract_regions(load_corpus(scenes).pictures, BlobExtractor(), tmp_path / "own.h5")
     from_store = cliora("parse", scenes, "--model", model, "--regions", tmp_path / "own.h5")
@@ -85,6 +95,36 @@ def test_a_checkpoint_of_the_release_gives_the_releases_trees(fixtures, cliora, 
     assert "--vocabulary" in cliora(*command, fails=True)
     lines = cliora(*command, "--vocabulary", tmp_path / "dic.json", "--word-vectors", tmp_path / "vectors.pkl")
     assert [sorted(s for s in line["spans"] if s[1] - s[0] > 1) for line in lines] == data["tree_spans"].tolist()
+    (tmp_path / "captions.txt").write_text("A w1, w2.")
+    command += ["--vocabulary", tmp_path / "dic.json", "--word-vectors", tmp_path / "vectors.pkl"]
+    assert cliora(*command)[0]["tokens"] == ["a", "w1", ",", "w2", "."]
+    (tmp_path / "vectors.pkl").write_bytes(pickle.dumps({"a": vectors["a"]}))
+    assert "only 1 of the 40 words" in cliora(*command, fails=True)
+
+
+def test_a_box_for_an_unknown_word_is_marked_in_lines_results_and_figures(model, cliora, scenes):
+    image = next((scenes / "images").iterdir())
+    (scenes / "own.csv").write_text(f"image,caption\n{image.name},b zorb\n{image.name},b c\n")
+    line, known = cliora("parse", scenes / "own.csv", "--model", model, "--images", scenes)
+    assert (line["unknown_words"], line["guesses"], len(line["boxes"])) == (["zorb"], [[0, 2], [1, 2]], 3)
+    assert not {"unknown_words", "guesses"} & {*known}
+    found = parse("b zorb", image, model=model)
+    assert found.guesses == ((0, 2), (1, 2)) and found.parse.mirrored(2).unknown == (0,)
+    figure = found.figure([(0, 1), (1, 2)])
+    assert {text.get_text() for text in figure.axes[0].texts} == {"b", "zorb ?"}
+    assert [patch.get_linestyle() for patch in figure.axes[0].patches].count(":") == 1
+    assert parse("b zorb", model=model).guesses == ()
+
+
+@pytest.mark.parametrize("flags", [[], ["--embed-unknown"]])
+def test_the_english_model_refuses_another_language(flags, tmp_path, capsys):
+    captions = ["犬 が 公園 を 走る 。", "猫 が 寝る 。"]
+    (tmp_path / "ja.txt").write_text("\n".join(captions), "utf-8")
+    assert main(["parse", str(tmp_path / "ja.txt"), *flags]) == 1
+    out, error = capsys.readouterr()
+    assert not out and "ja.txt: the model knows only 0 of 8 words" in error
+    with pytest.raises(InputError, match="only 0 of 8 words"):
+        parse(captions, embed_unknown=bool(flags))
 
 
 def test_a_folders_captions_come_in_input_order(model, cliora, tmp_path):

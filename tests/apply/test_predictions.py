@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 from cliora import InputError
 from cliora.apply.lines import format_prediction
 from cliora.apply.predictions import read_corpus_predictions
+from cliora.boxes import rescale
 from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, read_trees
 from cliora.evaluation import evaluate, trivial_parses
 from cliora.evaluation.metrics import f1_scores, span_counts, tallies
@@ -149,7 +151,6 @@ def phrases(*pairs):
             1,
             1,
         ),
-        ({"tree": [[["a", "<unk>"], "rex"], ["bites", ["a", "man"]]], "pred_spans": [[4, 5]], "pred_boxes": [C]}, 1, 1),
     ],
 )
 def test_grounding_by_hand(line, right, right_nodes, dog, cliora, tmp_path):
@@ -159,11 +160,49 @@ def test_grounding_by_hand(line, right, right_nodes, dog, cliora, tmp_path):
     assert scores.get("ccrr") == (right_nodes and pytest.approx(100 * right_nodes / 3))
 
 
-def test_boxes_in_the_annotations_pixels_need_the_flag(dog, cliora, capsys, tmp_path):
-    pred = write(tmp_path / "pred", [{"tokens": WORDS, "phrases": phrases(([0, 2], [40, 0, 80, 100]))}])
-    assert cliora("score", dog, "--pred", pred, "--annotation-pixels")[0]["grounding_accuracy"] == 100 / 3
-    read_corpus_predictions(pred, load_corpus(dog))
-    assert "use --annotation-pixels" in capsys.readouterr().err
+def test_the_releases_lines_lack_the_boxes_of_single_words_so_give_only_trees(dog, tmp_path):
+    line = {"tree": [[["a", "<unk>"], "rex"], ["bites", ["a", "man"]]], "pred_spans": [[4, 5]], "pred_boxes": [C]}
+    ((parse,),) = read_corpus_predictions(write(tmp_path / "pred", [line]), load_corpus(dog)).values()
+    assert (4, 6) in parse.spans and parse.boxes is parse.phrase_boxes is None
+
+
+@pytest.mark.parametrize("stored", [(50, 50), (3000, 1500)])
+def test_boxes_score_in_their_own_frame_and_any_other_is_refused_with_its_name(stored, dog, cliora, tmp_path):
+    Image.new("RGB", stored).save(dog / "images/7.jpg")
+    frames = [
+        (stored, [], "in the stored photographs' pixels"),
+        ((200, 100), ["--annotation-pixels"], "in the annotation's pixels"),
+        ((1000, 1000), ["--box-grid", 1000], "on a grid of 0 to 1000"),
+        ((1, 1), ["--box-grid", 1], "in fractions"),
+    ]
+    for size, right, name in frames:
+        boxes = [rescale(box, (50, 50), size) for box in (A, B, C)]
+        line = {"tokens": WORDS, "phrases": phrases(*zip([[0, 2], [2, 3], [4, 6]], boxes, strict=True))}
+        command = "score", dog, "--pred", write(tmp_path / "pred", [line])
+        assert cliora(*command, *right)[0]["grounding_accuracy"] == 100
+        for wrong in (flags for _, flags, _ in frames if flags != right):
+            assert f"seem to be {name}" in cliora(*command, *wrong, fails=True)
+
+
+def test_failed_parses_are_counted_and_most_of_them_are_refused(cliora, tmp_path):
+    trees, pred = write(tmp_path / "trees", [GOAT, COOKS, COOKS]), tmp_path / "pred"
+    assert cliora("score", trees, "--pred", write(pred, [GOAT, "(())", COOKS]))[0]["failed_parses"] == 1
+    for failure in ("(())", "( )"):
+        error = cliora("score", trees, "--pred", write(pred, [GOAT, failure, failure]), fails=True)
+        assert "2 of 3 parses failed" in error and "line 2" in error
+
+
+def test_shuffled_lines_of_unknown_words_are_matched_quickly_and_never_by_chance(tmp_path):
+    captions = [Caption(("a", f"w{k}", "b", f"v{k}")) for k in range(10_000)]
+    parses = trivial_parses(captions, "random")
+    masked = [Caption(("<unk>", *caption.tokens[1:])) for caption in captions]
+    lines = [format_prediction(*pair, "json") for pair in zip(masked, parses, strict=True)]
+    start = time.process_time()
+    assert read_predictions(write(tmp_path / "pred", lines[::-1]), captions) == parses
+    assert time.process_time() - start < 8
+    alike = [GOAT_BRACKETS, "( ( a <unk> ) b <unk> )", "( a <unk> ( b <unk> ) )"]
+    with pytest.raises(InputError, match=r"line 3: .* as does .*line 2"):
+        read_predictions(write(tmp_path / "pred", alike), [*captions[:2], *read_trees(write(tmp_path / "t", [GOAT]))])
 
 
 @pytest.mark.parametrize(
@@ -173,7 +212,9 @@ def test_boxes_in_the_annotations_pixels_need_the_flag(dog, cliora, capsys, tmp_
         ({"boxes": [A]}, "one for each of the 2 spans"),
         ({"boxes": [A, [30, 0, 10, 50]]}, "line 1: [30, 0, 10, 50] is not a box"),
         ({"boxes": [A, [0, 0, float("nan"), 1]]}, "is not a box"),
-        ({"boxes": [[0, 0, 0.5, 1]] * 2}, "not as fractions"),
+        ({"boxes": [[0, 0, 0.5, 1]] * 2}, "seem to be in fractions"),
+        ({"boxes": [A, None]}, "3 of 3 phrases have no box"),
+        ({"error": "lost.jpg"}, "line 1: has no boxes (lost.jpg)"),
         ({"tokens": "a dog"}, "a list of tokens"),
         ({"tokens": [1] * 6}, "a list of strings"),
         ({"phrases": [[0, 2]]}, "each with a span and a box"),

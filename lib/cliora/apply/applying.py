@@ -16,6 +16,7 @@ from cliora.corpus import Caption, Picture, Vocabulary
 from cliora.corpus.pictures import upright
 from cliora.corpus.text import normalise
 from cliora.corpus.vectors import sentence_vectors
+from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.models import Batch, Checkpoint, Cliora, Parser
 from cliora.regions import Extractor, Regions
@@ -39,7 +40,6 @@ class ParsedCaption:
     attention: dict[Span, list[float]] = field(default_factory=dict)  # how each node weighs the regions
     vectors: np.ndarray | None = field(default=None, compare=False)  # [2n − 1, D] inside vectors, parallel to `spans`
     probabilities: tuple[float, ...] | None = None  # that each of `spans` is a node, over all the caption's trees
-    unknown_words: tuple[str, ...] = ()  # the tokens that the model read as <unk>, in order, each once
     error: str | None = None  # why one of a list of captions has no tree, or no boxes
 
     @property
@@ -54,6 +54,15 @@ class ParsedCaption:
     def boxes(self) -> tuple[Box, ...] | None:
         """Parallel to `spans`."""
         return self.parse.boxes
+
+    @property
+    def unknown_words(self) -> tuple[str, ...]:
+        return self.parse.unknown_words(self.tokens)
+
+    @property
+    def guesses(self) -> tuple[Span, ...]:
+        """The nodes that hold an unknown word, and whose boxes are therefore guesses."""
+        return tuple(filter(self.parse.is_guess, self.spans))
 
     def figure(self, phrases: Sequence[Span] | None = None) -> "Figure":
         """The tree and the picture, with the boxes of `phrases`: by default, the nodes that seem to name something."""
@@ -114,7 +123,7 @@ def apply_all(
 
     Without `chart`, they have no attention, vectors or probabilities, which take a second pass.
     """
-    model, known = checkpoint.model, set(checkpoint.words)
+    model, known = checkpoint.model, set(checkpoint.words) - {UNKNOWN}
     if not isinstance(model, Parser):
         raise InputError("this model does not parse captions")
     good = {index: _checked(look(own)) if look else own for index, own in enumerate(pending) if not own.error}
@@ -126,8 +135,9 @@ def apply_all(
             if all(own.error for own in parsed):
                 continue
             raise
-        unknown = [tuple(dict.fromkeys(token for token in own.tokens if token not in known)) for own in parsed]
-        parsed = [replace(own, parse=p, unknown_words=u) for own, p, u in zip(parsed, parses, unknown, strict=True)]
+        for k, (own, parse) in enumerate(zip(parsed, parses, strict=True)):
+            unknown = tuple(at for at, token in enumerate(own.tokens) if token not in known)
+            parsed[k] = replace(own, parse=replace(parse, unknown=unknown))
         if chart and isinstance(model, Cliora):
             parsed = list(_with_chart(model, batch, parsed))
         good.update(zip(indices, parsed, strict=True))

@@ -16,13 +16,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cliora.apply.applying import ParsedCaption, apply_all, detect
-from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, is_guess, position, thumbnail
+from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, position, thumbnail
 from cliora.apply.loading import extractor_named, load_parser, reads_regions
 from cliora.apply.parsing import read_caption
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
 from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
-from cliora.figures.marks import likely_phrases
 from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
 from cliora.regions import Regions
@@ -34,13 +33,6 @@ _SHIPPED, _FAILURES = "shipped", 20
 _NO_FAILURE = -1  # a dropdown whose value is None shows no label
 
 
-def _phrases(parsed: ParsedCaption) -> list[Span] | None:
-    """The phrases to box in a still, if not the caption's own: the likely ones whose box is no guess."""
-    if parsed.caption.phrases or not parsed.boxes:
-        return None
-    return [span for span in likely_phrases(parsed.tokens, parsed.parse) if not is_guess(parsed, span)]
-
-
 class Explorer:
     """Offers the study's trained parsers and the shipped model. Display it for the controls; `figure` is a still."""
 
@@ -48,7 +40,7 @@ class Explorer:
         self._study, self._captions = study, study.corpus.splits["val"]
         mirror = study.settings.mirror  # a system that reads the other way has no tree over these captions
         names = [name for name in study.parsers() if study.system(name).fields.get("mirror", mirror) == mirror]
-        self._labels = {name: study.system(name).label for name in names} | {_SHIPPED: "Shipped model"}
+        self._labels = {name: study.system(name).label for name in names} | {_SHIPPED: "CLIORA+ (shipped)"}
         self._checkpoint = cache(lambda name: load_parser(None) if name == _SHIPPED else study.checkpoint(name))
         self._seen: dict[str, Regions] = {}  # of the current picture
         self._reference, self._busy = study.example, False
@@ -96,7 +88,7 @@ class Explorer:
         figure = Figure(figsize=(width + 2 * side + 0.3, min(3.6 + 0.1 * len(tokens), 9)), layout="constrained")
         rows = figure.subplots(2, 3, width_ratios=(side, width, side))
         for (left, middle, right), own, name in zip(rows, self.parsed, self._names, strict=True):
-            places = draw_parse(left, middle, own.caption, own.parse, own.picture, phrases=_phrases(own), width=width)
+            places = draw_parse(left, middle, own.caption, own.parse, own.picture, width=width)
             draw_faults(middle, own.caption, own.parse, own.unknown_words, width)
             middle.set_title(self._labels[name], size=9, parse_math=False)
             right.set_axis_off()
@@ -105,7 +97,7 @@ class Explorer:
             if node in own.attention and own.picture is not None and own.regions and own.boxes:
                 box = own.boxes[own.spans.index(node)]
                 draw_attention(right, own.picture, own.regions.boxes, own.attention[node], box)
-                right.set_title("A guess" if is_guess(own, node) else "Where the ringed node looks", size=8)
+                right.set_title("A guess" if node in own.guesses else "Where the ringed node looks", size=8)
         return figure
 
     def save(self, path: str | Path, row: int = 0) -> None:
@@ -120,7 +112,7 @@ class Explorer:
         own, content = self.parsed[row], io.BytesIO()
         if suffix == "tex":
             return own.latex().encode()
-        own.figure(_phrases(own)).savefig(content, format=suffix, dpi=300, bbox_inches="tight", pad_inches=0.01)
+        own.figure().savefig(content, format=suffix, dpi=300, bbox_inches="tight", pad_inches=0.01)
         return content.getvalue()
 
     def _download(self, request: dict[str, Any]) -> None:

@@ -64,14 +64,6 @@ def thumbnail(picture: Picture | Image.Image | None) -> tuple[str, tuple[int, in
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}", frame
 
 
-def is_guess(parsed: ParsedCaption, span: Span) -> bool:
-    """Whether an unknown word chose the node's box. A node attends exactly as the word that did so."""
-    unknown = [k for k in range(*span) if parsed.tokens[k] in parsed.unknown_words]
-    if span in parsed.attention:
-        return any(parsed.attention[k, k + 1] == parsed.attention[span] for k in unknown)
-    return parsed.boxes is not None and len(unknown) == span[1] - span[0]
-
-
 def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | None) -> dict[str, Any]:
     """One row of a `ParseView`, whose boxes are in a `frame` of this width and height."""
     tokens, boxes = parsed.tokens, dict(zip(parsed.spans, parsed.boxes or (), strict=False))
@@ -83,15 +75,15 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
     crossed = crossing(parsed.caption, parsed.parse)
 
     def node(span: Span) -> dict[str, Any]:
-        (i, j), guess, crosses = span, is_guess(parsed, span), span in crossed
+        (i, j), guess, crosses = span, parsed.parse.is_guess(span), span in crossed
         notes = {
             f"{position(span).capitalize()}.": True,
             f"Probability {probabilities.get(span, 1):.2f}.": span in probabilities and 1 < j - i < len(tokens),
             "A reference constituent.": span in reference,
             _overlap(boxes[span], named[span]) if span in named else "": span in named,
             "Crosses a reference constituent (×).": crosses,
-            "The model does not know this word.": j - i == 1 and tokens[i] in parsed.unknown_words,
-            "Its box is a guess: an unknown word chose it.": guess,
+            "The model does not know this word.": j - i == 1 and i in parsed.parse.unknown,
+            "Its box is a guess: it holds an unknown word.": guess,
         }
         return {
             "span": span,
@@ -114,7 +106,7 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
         "title": title,
         "summary": _summary(parsed, mistakes),
         "tokens": tokens,
-        "unknown": [k for k, token in enumerate(tokens) if token in parsed.unknown_words],
+        "unknown": parsed.parse.unknown,
         "frame": frame,
         "regions": parsed.regions.boxes.tolist() if parsed.regions else [],
         "nodes": [node(span) for span in parsed.spans],

@@ -25,6 +25,15 @@ class Line(NamedTuple):
     image: str | None = None
     nodes: Mapping[Span, Box] = {}
     phrases: Mapping[Span, Box] = {}
+    error: str | None = None  # why a line with a tree has no boxes
+    inner_only: bool = False  # the release's format, which has no place for the box of a leaf or of the root
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [*self.nodes.values(), *self.phrases.values()]
+
+    def ground(self, span: Span) -> Box | None:
+        return self.phrases.get(span) or box_by_nodes(span, self.nodes)
 
     def without_punctuation(self) -> "Line":
         keep = [not is_punctuation(token) for token in self.tokens]
@@ -38,9 +47,8 @@ class Line(NamedTuple):
         spans = [(at[i], at[j]) for i, j in self.spans if at[i] < at[j]]
         # Beside nodes, phrases are exceptions, and that of "a dog ," says nothing of "a dog".
         phrases = {(i, j): box for (i, j), box in self.phrases.items() if not self.nodes or (keep[i] and keep[j - 1])}
-        return Line(
-            self.place, tuple(compress(self.tokens, keep)), spans, self.image, moved(self.nodes), moved(phrases)
-        )
+        tokens = tuple(compress(self.tokens, keep))
+        return self._replace(tokens=tokens, spans=spans, nodes=moved(self.nodes), phrases=moved(phrases))
 
 
 def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None) -> str:
@@ -59,6 +67,7 @@ def format_prediction(caption: Caption, parse: Parse, form: str, error: str | No
             entry["boxes"] = boxes
         if phrases := _other_phrases(parse, n):
             entry["phrases"] = phrases
+        guesses = list(filter(parse.is_guess, parse.spans))
     else:
         inner = [index for index, (i, j) in enumerate(parse.spans) if 1 < j - i < n]
         entry = {
@@ -70,7 +79,9 @@ def format_prediction(caption: Caption, parse: Parse, form: str, error: str | No
             "pred_spans": [(parse.spans[index][0], parse.spans[index][1] - 1) for index in inner],
             "pred_boxes": [boxes[index] for index in inner if boxes],
         }
-    return json.dumps(entry | {"error": error} if error else entry)
+        guesses = [span for span in entry["pred_spans"] if parse.is_guess((span[0], span[1] + 1))]
+    notes = {"unknown_words": parse.unknown_words(caption.tokens), "guesses": guesses, "error": error}
+    return json.dumps(entry | {key: note for key, note in notes.items() if note})
 
 
 def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
@@ -80,7 +91,11 @@ def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
     nodes = dict(zip(parse.spans, parse.boxes or (), strict=False))
     spans = parse.phrase_boxes or [(i, j) for i in range(n) for j in range(i + 1, n + 1)]
     boxes = ((span, parse.ground(span)) for span in spans)
-    return [{"span": span, "box": _rounded(box)} for span, box in boxes if box != box_by_nodes(span, nodes)]
+    return [
+        {"span": span, "box": _rounded(box)} | ({"guess": True} if parse.is_guess(span) else {})
+        for span, box in boxes
+        if box != box_by_nodes(span, nodes)
+    ]
 
 
 def _bracketed(parts: list[str]) -> str:
@@ -145,7 +160,8 @@ def _from_json(entry: Any, place: str) -> Line:
         raise InputError(f"{place}: the phrases must be a list of objects, each with a span and a box") from error
     given = [checked_spans([pair], len(words), place, inclusive=False)[0] for pair, _ in pairs]  # phrases may cross
     tokens, phrases = tuple(normalise(word.strip()) for word in words), _boxes(given, [box for _, box in pairs], place)
-    return Line(place, tokens, spans, None if image is None else str(image), nodes, phrases)
+    image = None if image is None else str(image)
+    return Line(place, tokens, spans, image, nodes, phrases, entry.get("error"), "pred_boxes" in entry)
 
 
 def _from_nested(tree: list | str) -> tuple[list, list[Span]]:

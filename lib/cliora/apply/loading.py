@@ -12,6 +12,7 @@ from cliora.corpus.text import read_text
 from cliora.corpus.vectors import read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
+from cliora.evaluation import protocol
 from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
 from cliora.models.base import is_ours
 from cliora.progress import log
@@ -57,11 +58,13 @@ def _released(path: Path, vocabulary: Path | None, word_vectors: str | None) -> 
         found = read_vectors([*map(str.lower, words), "a"], word_vectors)
         if "a" not in found:
             raise InputError(f"{word_vectors}: has no vector for 'a', which the release gives to missing words")
+        if 2 * (covered := sum(word.lower() in found for word in words)) < len(words):
+            raise InputError(f"{word_vectors}: has only {covered} of the {len(words)} words of {vocabulary}")
         table = torch.tensor(np.stack([found.get(word.lower(), found["a"]) for word in words]))
     model = import_released(path, table)
     if model.config.vocabulary_size != len(words):
         raise InputError(f"{vocabulary}: {len(words)} words for a model of {model.config.vocabulary_size}")
-    return Checkpoint(model, words)
+    return Checkpoint(model, words, record={"protocol": protocol(keep_punctuation=True)})  # as their reader does
 
 
 def reading_of(checkpoint: Checkpoint) -> dict[str, Any]:

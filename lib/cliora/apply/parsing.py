@@ -1,5 +1,6 @@
 """`cliora.parse`: captions and photographs from Python."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from PIL import Image
 
 from cliora.apply.applying import ParsedCaption, apply_all, detect
 from cliora.apply.loading import extractor_of, load_own, load_parser, reading_of
-from cliora.apply.unknown_words import with_words
+from cliora.apply.unknown_words import check_known, with_words
 from cliora.corpus import Caption, Picture
 from cliora.corpus.pictures import upright
 from cliora.corpus.segmenting import segment
@@ -36,7 +37,8 @@ def parse(
 ) -> ParsedCaption | list[ParsedCaption]:
     """Parse a caption, and ground it in `image` if there is one. A list of either gives a list.
 
-    In a list, a bad caption or photograph raises nothing: its result says why in `error`.
+    In a list, a bad caption or photograph raises nothing: its result says why in `error`. Captions whose
+    words the model almost wholly does not know, such as another language's, are refused.
 
     Args:
         image: a file, a PIL image, or an array of uint8 pixels; one for all captions, or one (or None) for each.
@@ -58,8 +60,9 @@ def parse(
             pending.append(ParsedCaption(read_caption(text, **reading), picture=photographs.get(id(own))))
         except InputError as error:
             pending.append(ParsedCaption(Caption(()), error=str(error)))
+    check_known(checkpoint, words := Counter(word for own in pending for word in own.tokens), "the text")
     if embed_unknown:
-        checkpoint = with_words(checkpoint, (word for own in pending for word in own.tokens), word_vectors)
+        checkpoint = with_words(checkpoint, words, word_vectors)
     checkpoint.model.to(device)
 
     def look(own: ParsedCaption) -> ParsedCaption:

@@ -1,22 +1,29 @@
 """A file of predictions, matched to the captions that it is about and made ready for `evaluate`."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import and_
 from pathlib import Path
 
+from cliora.apply.frames import ANNOTATION, STORED, in_corpus_frame
 from cliora.apply.lines import Line, read_lines
-from cliora.boxes import rescale
-from cliora.corpus.pictures import Picture, image_key
+from cliora.corpus.pictures import image_key
 from cliora.corpus.types import Caption, Corpus
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.progress import log
-from cliora.structure import Box, Parse, box_by_nodes, top_down
+from cliora.structure import Box, Parse, top_down
 
 _NO_BOX: Box = (0, 0, 0, 0)  # overlaps nothing
 _ABSENT = Line("", ())
-_BEYOND = "lines with a box beyond the stored photograph (for the annotation's pixels, use --annotation-pixels)"
+
+
+class Predicted(list[Parse]):
+    """A split's parses, with the number of its ``failed_parses`` and of its ``phrases_without_box``."""
+
+    lacks: dict[str, int]
 
 
 def read_corpus_predictions(
@@ -26,18 +33,25 @@ def read_corpus_predictions(
     *,
     keep_punctuation: bool = False,
     annotation_pixels: bool = False,
+    box_grid: int | None = None,
     encoding: str | None = None,
-) -> dict[str, list[Parse]]:
+) -> dict[str, Predicted]:
     """The parses of `split`, or else of each of val and test that the file covers, with boxes in the corpus's frame.
 
-    `keep_punctuation` is as `corpus` was loaded. With `annotation_pixels`, the file's boxes are in that frame already.
+    `keep_punctuation` is as `corpus` was loaded. The file's boxes are in the stored photographs' pixels, unless they
+    are in `annotation_pixels` or run from 0 to `box_grid` across and down each photograph.
     """
+    if box_grid is not None and (box_grid < 1 or annotation_pixels):
+        raise InputError("a box grid is a whole number from 1 up, and does not go with the annotation's pixels")
+    frame = box_grid or (ANNOTATION if annotation_pixels else STORED)
     splits, lines = corpus.splits, _with_image_ids(read_lines(path, keep_punctuation, encoding), corpus)
     if not (wanted := [name for name in ([split] if split else ["val", "test"]) if name in splits]):
         raise InputError(f"{corpus.name}: has no {split or 'val or test'} split; name one of {', '.join(splits)}")
     # Boxed spans of which none lies within another, in a whole file, are given phrases and not a parser's.
     nested = any(after[0] < before[1] for line in lines for before, after in pairwise(top_down(line.spans)))
-    trees = nested or not any(line.nodes or line.phrases for line in lines)
+    trees = nested or not any(line.boxes for line in lines)
+    if not trees:
+        lines = [line._replace(nodes={}, phrases={**line.nodes, **line.phrases}) for line in lines]
     found, failed = _match_splits(lines, splits, wanted), sum(not line.tokens for line in lines)
     missing = {name: _missing(splits[name], found[name], trees, failed) for name in wanted}
     nearest = min(wanted, key=lambda name: len(missing[name]) / len(splits[name]))
@@ -45,10 +59,11 @@ def read_corpus_predictions(
     strays = [line for line in lines if line.tokens and id(line) not in used]
     if len(strays) > len(corpus.skipped):  # the file may have lines for what the corpus has skipped
         raise InputError(_misspelt(strays[0], splits[nearest], found[nearest]))
-    parses, pictures = {}, {} if annotation_pixels else corpus.pictures
+    parses = {}
     for name, lacking in missing.items():
         if not lacking:
-            parses[name] = _parses(path, splits[name], found[name], trees, pictures)
+            framed = in_corpus_frame(path, splits[name], found[name], corpus.pictures, frame)
+            parses[name] = _parses(path, splits[name], framed, trees)
             continue
         counts = f"{len(lines)} predictions for {len(splits[name])} captions; {len(lacking)} have none"
         problem = f"{path}: {counts}, such as {_spelt(lacking[0])} ({lacking[0].place})"
@@ -57,14 +72,6 @@ def read_corpus_predictions(
         if not missing[nearest] and 2 * len(lacking) < len(splits[name]):
             log.warning("%s, so the %s split is not scored", problem, name)
     return parses
-
-
-def stored_size(picture: Picture) -> tuple[int, int] | None:
-    """The upright size of the photograph, or None if it is absent or unreadable."""
-    try:
-        return picture.stored_size()
-    except InputError:
-        return None
 
 
 def _with_image_ids(lines: list[Line], corpus: Corpus) -> list[Line]:
@@ -78,7 +85,7 @@ def _with_image_ids(lines: list[Line], corpus: Corpus) -> list[Line]:
             return line.image
         if known := spellings.get(image_key(line.image)):
             return known[0] if len(known) == 1 else None
-        return line.image if corpus.pictures and (line.nodes or line.phrases) else None
+        return line.image if corpus.pictures and line.boxes else None
 
     return [line._replace(image=identified(line)) for line in lines]
 
@@ -91,20 +98,36 @@ def _fits(line: Line, caption: Caption) -> bool:
 
 def _match(lines: list[Line], captions: Sequence[Caption]) -> list[Line]:
     """The line of each caption, by image and words. Each line serves one caption: the first free one that it fits."""
-    found = [_ABSENT] * len(captions)
-    waiting: dict[object, dict[int, Caption]] = defaultdict(dict)  # by image, by words and by length
+    found, groups, members = [_ABSENT] * len(captions), defaultdict(list), defaultdict(list)
+    for line in sorted(lines, key=lambda line: (not line.image, line.tokens.count(UNKNOWN))):  # the vaguest choose last
+        groups[len(line.tokens), line.image or (None if UNKNOWN in line.tokens else line.tokens)].append(line)
     for index, caption in enumerate(captions):
-        for key in (caption.image, caption.tokens, len(caption.tokens)):
-            waiting[key][index] = caption
-    for line in sorted(lines, key=lambda line: line.tokens.count(UNKNOWN)):  # the vaguest choose last
-        candidates = waiting[line.image or (len(line.tokens) if UNKNOWN in line.tokens else line.tokens)]
-        for index, caption in candidates.items():
-            if _fits(line, caption):
-                found[index] = line
-                for key in (caption.image, caption.tokens, len(caption.tokens)):
-                    del waiting[key][index]
-                break
+        for key in {caption.image, caption.tokens, None}:
+            members[len(caption.tokens), key].append(index)
+    for group, own in groups.items():
+        # Sets of the group's captions are the bits of a number, so that a line is not compared with each caption.
+        indices, having = [index for index in members[group] if found[index] is _ABSENT], Counter[tuple[int, str]]()
+        for bit, index in enumerate(indices):
+            for word in enumerate(captions[index].tokens):
+                having[word] |= 1 << bit
+        free = (1 << len(indices)) - 1
+        for line in own:
+            if fits := reduce(and_, (having[word] for word in enumerate(line.tokens) if word[1] != UNKNOWN), free):
+                free ^= (first := fits & -fits)
+                found[indices[first.bit_length() - 1]] = line
     return found
+
+
+def _check_told_apart(lines: list[Line], captions: Sequence[Caption]) -> None:
+    """Lines that read alike went to their captions by chance, which matters if both the captions and they differ."""
+    first: dict[object, tuple[Line, Caption]] = {}
+    for line, caption in zip(lines, captions, strict=True):
+        other, its = first.setdefault((line.image, line.tokens), (line, caption))
+        if line.tokens and its.tokens != caption.tokens and {*line.spans} != {*other.spans}:
+            raise InputError(
+                f"{line.place}: spells {_spelt(line)}, as does {other.place}, so either could be {its.place} or "
+                f"{caption.place}. Write the words in place of {UNKNOWN}, or put the lines in the references' order"
+            )
 
 
 def _match_splits(lines: list[Line], splits: dict[str, list[Caption]], wanted: list[str]) -> dict[str, list[Line]]:
@@ -119,7 +142,9 @@ def _match_splits(lines: list[Line], splits: dict[str, list[Caption]], wanted: l
     else:  # two splits may have a caption of the same words, so the one that the file covers best chooses first
         share = {name: _match(lines, splits[name]).count(_ABSENT) / len(splits[name]) for name in wanted}
         names = sorted(splits, key=lambda name: share.get(name, 2))
-        found = iter(_match(lines, [caption for name in names for caption in splits[name]]))
+        chosen = _match(lines, captions := [caption for name in names for caption in splits[name]])
+        _check_told_apart(chosen, captions)
+        found = iter(chosen)
     matched = {name: [next(found) for _ in splits[name]] for name in names}
     return {name: matched.get(name) or [_ABSENT] * len(captions) for name, captions in splits.items()}
 
@@ -150,38 +175,33 @@ def _misspelt(stray: Line, captions: Sequence[Caption], found: list[Line]) -> st
     return f"{said}, but the nearest reference ({near.place}) spells {_spelt(near)}"
 
 
-def _parses(
-    path: Path, captions: Sequence[Caption], lines: list[Line], trees: bool, pictures: Mapping[str, Picture]
-) -> list[Parse]:
-    """Boxes are moved from the stored size of each of `pictures` to its frame."""
-    boxes = [box for line in lines for box in (*line.nodes.values(), *line.phrases.values())]
-    if boxes and max(map(max, boxes)) <= 1 and any(caption.phrases for caption in captions):
-        raise InputError(f"{path}: no coordinate is above 1; give the boxes in pixels, not as fractions of the image")
-    framed = {c.image: p for c in captions if boxes and (p := pictures.get(c.image or "")) and p.size}
-    sizes = {image: stored_size(picture) for image, picture in framed.items()}
-    parses, doubts = [], defaultdict(list)  # each doubt's places
-    for caption, line in zip(captions, lines, strict=True):
+def _parses(path: Path, captions: Sequence[Caption], lines: list[Line], trees: bool) -> Predicted:
+    """What a system failed at counts against it, but a score of little else would say nothing of the system."""
+    pairs, parses = list(zip(captions, lines, strict=True)), Predicted()
+    needed = [(caption, line) for caption, line in pairs if trees and len(caption.tokens) > 2]
+    failed = [line.place or caption.place for caption, line in needed if not line.spans]
+    if 2 * len(failed) > len(needed):
+        raise InputError(f"{path}: {len(failed)} of {len(needed)} parses failed, too many to score; see {failed[0]}")
+    grounds, phrases = any(line.boxes for line in lines), [(span, line) for c, line in pairs for span, _ in c.phrases]
+    unboxed = [line for span, line in phrases if grounds and not line.ground(span)]
+    if blind := next((line for line in unboxed if line.error), None):
+        raise InputError(f"{blind.place}: has no boxes ({blind.error}), so grounding would be understated")
+    if unboxed and any(line.inner_only for line in lines):
+        log.warning("%s: only its trees are scored, as the release's format has no box for some phrases", path)
+        grounds, unboxed = False, []
+    if len(unboxed) > 0.9 * len(phrases):
+        raise InputError(f"{path}: {len(unboxed)} of {len(phrases)} phrases have no box, too many to score")
+    parses.lacks = {"failed_parses": len(failed)} if trees else {}
+    parses.lacks |= {"phrases_without_box": len(unboxed)} if grounds else {}
+    if failed or unboxed:
+        log.warning("%s: %d failed parses and %d phrases without a box count as wrong", path, len(failed), len(unboxed))
+    for caption, line in pairs:
         n = len(caption.tokens)
-        nodes, phrases = (line.nodes, line.phrases) if trees else ({}, {**line.nodes, **line.phrases})
         spans = top_down([(0, n), *((i, i + 1) for i in range(n)), *line.spans]) if trees and n else ()
-        if trees and n > 2 and not line.tokens:
-            doubts["failed parses, which predict no spans"].append(caption.place)
-        if not boxes:
+        if not grounds:
             parses.append(Parse(spans))
             continue
-        if (size := sizes.get(caption.image)) and (frame := framed[caption.image].size):
-            if any(box[2] > 1.1 * size[0] or box[3] > 1.1 * size[1] for box in (*nodes.values(), *phrases.values())):
-                doubts[_BEYOND].append(line.place)
-            nodes, phrases = ({span: rescale(box, size, frame) for span, box in x.items()} for x in (nodes, phrases))
-        elif caption.image in sizes:
-            doubts["lines read in the annotation's pixels, for want of a readable photograph"].append(caption.place)
-        given = {(0, n): _NO_BOX}
-        for span, _ in caption.phrases:
-            given[span] = phrases.get(span) or box_by_nodes(span, nodes) or _NO_BOX
-            if given[span] is _NO_BOX:
-                doubts["phrases without a box, which count as wrong"].append(caption.place)
-        of_nodes = tuple(nodes.get(span) or phrases.get(span, _NO_BOX) for span in spans)
+        given = {(0, n): _NO_BOX} | {span: line.ground(span) or _NO_BOX for span, _ in caption.phrases}
+        of_nodes = tuple(line.nodes.get(span) or line.phrases.get(span, _NO_BOX) for span in spans)
         parses.append(Parse(spans, of_nodes or None, phrase_boxes=given))
-    for doubt, places in doubts.items():
-        log.warning("%s: %s: %d, the first for %s", path, doubt, len(places), places[0])
     return parses

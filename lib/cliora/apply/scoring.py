@@ -1,13 +1,15 @@
 """``cliora score``: predicted or trivial parses against a file of reference trees, or against a corpus."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
-from cliora.apply.predictions import read_corpus_predictions
+from cliora.apply.predictions import Predicted, read_corpus_predictions
 from cliora.corpus import Corpus, load_corpus, read_trees
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation import evaluate, protocol, trivial_parses
 from cliora.progress import log
+from cliora.structure import Parse
 
 
 def score(args: Namespace) -> dict[str, Any]:
@@ -20,8 +22,10 @@ def score(args: Namespace) -> dict[str, Any]:
         split, corpus = "test", Corpus(path.name, path.parent, {"test": read_trees(path, **reading)})
     if split and split not in corpus.splits:
         raise unknown_name("split", split, corpus.splits)
+    found: Mapping[str, list[Parse]]
     if args.pred:
-        found = read_corpus_predictions(args.pred, corpus, split, annotation_pixels=args.annotation_pixels, **reading)
+        frame = {"annotation_pixels": args.annotation_pixels, "box_grid": args.box_grid}
+        found = read_corpus_predictions(args.pred, corpus, split, **frame, **reading)
     else:
         found = {split: trivial_parses(corpus.splits[split], args.baseline, args.seed)} if split else {}
     if len(found) != 1:
@@ -37,4 +41,5 @@ def score(args: Namespace) -> dict[str, Any]:
     counts: dict[str, Any] = {"captions": len(captions) - len(wordless)}
     if is_corpus:
         counts = {"split": split, **counts, "boxed_phrases": sum(len(caption.phrases) for caption in captions)}
+    counts |= parses.lacks if isinstance(parses, Predicted) else {}
     return scores | counts | {"protocol": protocol(args.keep_punctuation)}

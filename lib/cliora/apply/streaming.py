@@ -1,4 +1,4 @@
-"""``cliora parse``: a file of captions, parsed a part at a time, so that memory does not grow with it."""
+"""``cliora parse``: a file of captions, parsed and printed a part at a time."""
 
 from argparse import Namespace
 from collections import Counter
@@ -12,10 +12,10 @@ from shelve import Shelf
 from tempfile import TemporaryDirectory
 
 from cliora.apply.applying import Look, ParsedCaption, apply_all, detect
+from cliora.apply.frames import stored_size
 from cliora.apply.lines import format_prediction
 from cliora.apply.loading import extractor_of, load_own, load_parser, reading_of, region_count
-from cliora.apply.predictions import stored_size
-from cliora.apply.unknown_words import with_words, word_source
+from cliora.apply.unknown_words import check_known, commonest, with_words, word_source
 from cliora.boxes import rescale
 from cliora.corpus import Picture
 from cliora.corpus.load import read_in_order
@@ -43,7 +43,8 @@ def parse_file(args: Namespace) -> None:
     pending: Iterable[ParsedCaption] = (ParsedCaption(x.caption, picture=x.picture, error=x.problem) for x in items)
     if args.embed_unknown:  # the source may be gigabytes, so it is read once, for all the words
         pending = list(pending)
-        checkpoint = with_words(checkpoint, (word for own in pending for word in own.tokens), args.word_vectors)
+        check_known(checkpoint, words := Counter(word for own in pending for word in own.tokens), args.captions)
+        checkpoint = with_words(checkpoint, words, args.word_vectors)
     checkpoint.model.to(device)
     with TemporaryDirectory() as folder, Shelf[Regions](dumb.open(f"{folder}/seen")) as seen:  # type: ignore[arg-type]
         look: Look | None = None
@@ -57,7 +58,7 @@ def parse_file(args: Namespace) -> None:
             store = RegionStore(args.regions)
             checkpoint.check_features(store.extractor, store.feature_dim)
             look = partial(_looked_up, store)
-        _print(_in_parts(checkpoint, iter(pending), look), args, checkpoint)
+        _print(_in_parts(checkpoint, iter(pending), look, args.captions), args, checkpoint)
 
 
 def _photographed(finder: PictureFinder, look: Look, own: ParsedCaption) -> ParsedCaption:
@@ -88,9 +89,13 @@ def _looked_up(regions: RegionStore | Shelf[Regions], own: ParsedCaption) -> Par
         return replace(own, error=f"there are no features for image {own.caption.image!r}")
 
 
-def _in_parts(checkpoint: Checkpoint, pending: Iterator[ParsedCaption], look: Look | None) -> Iterator[ParsedCaption]:
-    size = _FIRST_PART
+def _in_parts(
+    checkpoint: Checkpoint, pending: Iterator[ParsedCaption], look: Look | None, path: Path
+) -> Iterator[ParsedCaption]:
+    size, words = _FIRST_PART, Counter[str]()
     while part := list(islice(pending, size)):
+        words.update(word for own in part for word in own.tokens)
+        check_known(checkpoint, words, path)
         yield from apply_all(checkpoint, part, look, chart=False)
         size = min(2 * size, _LARGEST_WITH_REGIONS if look else _LARGEST_PART)
 
@@ -104,8 +109,8 @@ def _print(parsed: Iterable[ParsedCaption], args: Namespace, checkpoint: Checkpo
         if own.regions and isinstance(picture, Picture) and picture.size and (size := stored_size(picture)):
             parse = parse.with_boxes(partial(rescale, size=picture.size, new_size=size))
         print(format_prediction(own.caption, parse, args.format, own.error), flush=True)
-        unknown.update(token for token in own.tokens if token in own.unknown_words)
-        count.update(all=1, bad=bool(own.error), seen=bool(own.regions), unknown=bool(own.unknown_words))
+        unknown.update(own.tokens[k] for k in parse.unknown)
+        count.update(all=1, bad=bool(own.error), seen=bool(own.regions), unknown=bool(parse.unknown))
         if own.error and count["bad"] <= _WARNINGS:
             first_error = first_error or f"{own.caption.place}: {own.error}"
             log.warning("%s: %s; its line has no %s", own.caption.place, own.error, "boxes" if own.spans else "tree")
@@ -114,8 +119,7 @@ def _print(parsed: Iterable[ParsedCaption], args: Namespace, checkpoint: Checkpo
     if count["bad"] > _WARNINGS:
         log.warning("%d of %d lines have no tree or no boxes", count["bad"], count["all"])
     if unknown:
-        commonest = ", ".join(f"{word!r:.30}" for word, _ in unknown.most_common(5))
-        counted = f"{unknown.total()}, in {count['unknown']} of {count['all']} captions ({commonest})"
+        counted = f"{unknown.total()}, in {count['unknown']} of {count['all']} captions ({commonest(unknown)})"
         log.warning("unknown words, read as <unk>: %s", counted)
         if word_source(checkpoint) and not args.embed_unknown:
             log.warning("--embed-unknown reads them through the model's pretrained word vectors")

@@ -1,5 +1,6 @@
-"""Words that a model was not trained on, read through the pretrained vectors that its own words came from."""
+"""Words that a model was not trained on: refusing a text of little else, and reading them through word vectors."""
 
+from collections import Counter
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
@@ -9,10 +10,28 @@ import numpy as np
 import torch
 from torch import nn
 
+from cliora.corpus.text import is_punctuation
 from cliora.corpus.vectors import DEFAULT_MODEL, read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.models import Checkpoint
+
+_TOO_FEW = 5  # words to tell a language by
+
+
+def check_known(checkpoint: Checkpoint, tokens: Counter[str], source: object) -> None:
+    """Refuse a text of whose words the model was trained on under a quarter. Its trees would look like any others."""
+    words = Counter({token: count for token, count in tokens.items() if not is_punctuation(token)})
+    known = sum(words.pop(word, 0) for word in checkpoint.words)
+    if (total := known + words.total()) >= _TOO_FEW and 4 * known < total:
+        raise InputError(
+            f"{source}: the model knows only {known} of {total} words, and not {commonest(words)}. Is the text in "
+            "another language? Train a model on such captions (cliora run --data), and parse with that"
+        )
+
+
+def commonest(words: Counter[str]) -> str:
+    return ", ".join(f"{word!r:.30}" for word, _ in words.most_common(5))
 
 
 def word_source(checkpoint: Checkpoint) -> str | None:

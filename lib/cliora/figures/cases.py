@@ -15,7 +15,7 @@ from cliora.boxes import merge
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.errors import InputError
 from cliora.figures.marks import crossing, marks_of
-from cliora.figures.pictures import DASHED, scaled
+from cliora.figures.pictures import DASHED, GUESS, scaled
 from cliora.figures.style import INK, NORMAL, PLACED, SMALLEST, axes_at, page
 from cliora.figures.trees import CROSS, LEVEL, Leaves, draw_parse, levels
 from cliora.progress import log
@@ -177,6 +177,8 @@ def _key(panels: Sequence[_Panel], phrases: Sequence[Span] | None) -> list[Any]:
         key.append(Line2D([], [], linestyle="", label="crosses a reference constituent", **CROSS))
     if not all(mark.is_node for mark, _ in marks):
         key.append(Patch(facecolor="#dddddd", edgecolor="black", linestyle=DASHED, lw=0.6, label="phrase is no node"))
+    if any(mark.colour == GUESS for mark, _ in marks):
+        key.append(Line2D([], [], color=GUESS, linestyle=":", linewidth=1.4, label="? a guess: unknown word"))
     if any(mark.missed and panel.picture is not None for mark, panel in marks):
         key.append(Line2D([], [], linestyle="", marker="x", markersize=4, color=INK, mew=1, label="wrong box"))
         key.append(Line2D([], [], color=INK, linestyle=DASHED, linewidth=1.1, label="its reference box"))

@@ -10,10 +10,11 @@ from cliora.corpus import Caption
 from cliora.errors import InputError
 from cliora.evaluation.analysis import crosses
 from cliora.evaluation.metrics import hits, reference_spans
+from cliora.figures.pictures import GUESS
 from cliora.figures.style import PALETTE
 from cliora.structure import Box, Parse, Span
 
-_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 7)]
+_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]
 _LONGEST_PHRASE = 4
 _OPENERS = "a an the his her their its some another several many one two three four five six".split()  # noqa: SIM905
 _PREPOSITIONS = (  # noqa: SIM905
@@ -68,7 +69,8 @@ def marks_of(caption: Caption, parse: Parse, phrases: Sequence[Span] | None = No
             box = parse.ground((i, j))
         if box is not None and reference and not hits(box, reference):
             missed = tuple(merge(reference.boxes).tolist())
-        marks.append(Mark((i, j), colour, box, missed, not parse.spans or j - i in (1, n) or (i, j) in parse.spans))
+        is_node = not parse.spans or j - i in (1, n) or (i, j) in parse.spans
+        marks.append(Mark((i, j), GUESS if parse.is_guess((i, j)) else colour, box, missed, is_node))
     return marks
 
 

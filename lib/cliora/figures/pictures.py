@@ -18,6 +18,7 @@ from cliora.figures.style import PALETTE, SMALLEST, fonts, text_width
 from cliora.structure import Box
 
 DASHED = (0, (2.5, 1.5))
+GUESS = "#707070"  # the colour of a phrase with an unknown word. Its box is dotted, and its label has a question mark
 _TAG_HEIGHT, _TAG_PAD = SMALLEST + 2, 1.5
 
 
@@ -65,10 +66,12 @@ def draw_boxes(
         while label and any(abs(own - other).max() < point for other in drawn) and min(own[2:] - own[:2]) > 6 * point:
             own = own + 1.5 * inward  # two phrases with one box: both outlines show
         drawn.append(own)
+        line = ":" if colour == GUESS else "solid"
         outline = {"xy": own[:2], "width": own[2] - own[0], "height": own[3] - own[1], "fill": False}
         axes.add_patch(Rectangle(**outline, edgecolor="white", linewidth=1.1 if broken else 2, alpha=0.85))
-        axes.add_patch(Rectangle(**outline, ec=colour, lw=1.1 if broken else 1.4, ls=DASHED if broken else "solid"))
+        axes.add_patch(Rectangle(**outline, ec=colour, lw=1.1 if broken else 1.4, ls=DASHED if broken else line))
         if label:
+            label += " ?" if colour == GUESS and not broken else ""
             extent = point * np.array([text_width(label, SMALLEST) + 2 * _TAG_PAD, _TAG_HEIGHT])
             tags.append(_free_place(own, extent, frame, tags, [entry[0] for entry in entries]))
             is_light = broken or np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) > 0.5
