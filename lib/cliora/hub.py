@@ -1,12 +1,15 @@
 """Loading pretrained models from the Hugging Face hub, or from a folder."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from cliora.errors import InputError
+from cliora.progress import log
 from cliora.storage import fingerprint
 
 DETECTOR, TEXT_MODEL = "google/owlvit-base-patch32", "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,28 +23,61 @@ REVISIONS = {
 _WEIGHTS = {DETECTOR: "c2a4f6c06f24723c", PATCH_ENCODER: "6a971851a954fbe4"}  # fingerprints of those revisions
 
 
-def pretrained(kind: str, name: str) -> Any:
-    """``transformers.<kind>.from_pretrained(name)``, quietly, with a clear error if it cannot be had.
+def pretrained(kind: str, name: str, model_type: str | None = None) -> Any:
+    """``transformers.<kind>.from_pretrained(name)``, whole and in float32, or else a clear error.
 
-    A model on the hub may be named ``owner/model@revision``.
+    A model on the hub may be named ``owner/model@revision``. Once it is cached, the hub is not asked again.
     """
+    if model_type and (found := pretrained("AutoConfig", name).model_type) != model_type:
+        raise InputError(f"{name}: holds a model of type {found}, but one of type {model_type} is needed")
+    try:
+        if not Path(name).is_dir():
+            with suppress(OSError, ValueError):  # not all of it is cached
+                return _load(kind, name, local_files_only=True)
+            log.info("downloading %s (%s) from the model hub", name, kind.removeprefix("Auto"))
+        return _load(kind, name, local_files_only=False)
+    except InputError:
+        raise
+    except Exception as error:  # the network and each format of weights raise their own kinds
+        option = "--detector-weights, or the parameter detector_weights" if name in _WEIGHTS else "in place of the name"
+        advice = f"Check the name and the connection to the model hub, or give a folder that holds the model ({option})"
+        if Path(name).is_dir() or isinstance(error, SafetensorError):
+            advice = "A file of it is missing or cut off: delete the copy, and download it again"
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"cannot load the pretrained model {name!r}. {advice}. Cause: {cause}") from error
+
+
+def _load(kind: str, name: str, local_files_only: bool) -> Any:
     import transformers  # slow to import, and seldom needed
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    where = {"revision": revision or REVISIONS.get(name, "main"), "local_files_only": local_files_only}
+    load = getattr(transformers, kind).from_pretrained
+    with _quiet(transformers.logging):
+        if kind in ("AutoConfig", "AutoTokenizer"):
+            loaded = load(source, **where)
+            # Without its files, transformers makes a tokenizer that reads every word as unknown.
+            if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_ids) + 2:
+                raise InputError(f"{name}: has no tokenizer; put the model's tokenizer.json beside its weights")
+            return loaded
+        model, report = load(source, dtype="float32", output_loading_info=True, **where)
+    # transformers draws what is missing at random. Text encoders often come without two parts that nothing here runs.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
+        raise InputError(f"{name}: lacks {len(missing)} of the weights of its model, such as {missing[0]}")
+    return model
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """Without transformers' own reports and bars, for now. The hub's bars, which show a download, stay as they are."""
+    verbosity = logging.get_verbosity()
+    hook = logging.set_tqdm_hook(lambda make, arguments, options: make(*arguments, **options | {"disable": True}))
+    logging.set_verbosity_error()
     try:
-        loaded = getattr(transformers, kind).from_pretrained(source, revision=revision or REVISIONS.get(name, "main"))
-    except (OSError, ValueError) as error:
-        option = "--detector-weights, or the parameter detector_weights" if name in _WEIGHTS else "in place of the name"
-        raise InputError(
-            f"cannot load the pretrained model {name!r}. Check the name and the connection to the model hub, "
-            f"or give a folder that holds the model ({option}). Cause: {str(error).splitlines()[0]}"
-        ) from error
-    # Without its files, transformers makes a tokenizer that reads every word as unknown.
-    if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_ids) + 2:
-        raise InputError(f"{name}: has no tokenizer; put the model's tokenizer.json beside its weights")
-    return loaded
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
 
 
 def named_source(model: str, weights: str | Path | None, family: str) -> tuple[str, str]:

@@ -156,10 +156,10 @@ def test_stray_quotes_merge_no_rows(text, expected, tmp_path):
         ("a.txt", "1.jpg#0\ta dog\nasleep\n", "line 2: expected an image and a caption"),
         ("a.csv", 'image,caption\n1,"Go" it says\n', "line 2: a quotation mark"),
         ("a.tsv", 'image\tcaption\n1\t"Stop\n2\t"A dog\nruns"\n', "line 2: a quotation mark"),
-        ("a.txt", "(S (N 0=dogs) (V 1=run))", "more than their words"),
-        ("a.txt", "(S (N dogs (lemma dog)) (V run (lemma run)))", "more than their words"),
-        ("a.txt", "(NP (NP 바다/NNG) (NP 풍경/NNG + ./SF))", "more than their words"),
-        ("a.txt", "#begin document (a); part 000\na 0 0 Dogs NNS (TOP*)", "CoNLL"),
+        ("a.csv", 'caption\n"Stop\na pipe of 12"\n', "line 2: a quotation mark"),
+        ("a.csv", "image,caption,is_test\n1.jpg,a dog,1\n", "line 2: the split must be"),
+        ("a.csv", "image,caption,use\n1,a,train\n2,b,test\n3,c,testB\n", "line 4: the split must be"),
+        ("a.jsonl", '{"alt": "a dog"}', "line 1: expected a 'caption'.*alt"),
         ("a.txt", "1#0\ta dog\tblurry\n", "line 1: a table needs a header"),
         ("a.txt", "Parsed today\n(S (N dogs) (V run))\n(S (N cats) (V sit))\n", "line 1: a tree must start"),
         ("a.csv", "image,caption\n", "holds no captions"),
@@ -177,9 +177,9 @@ def test_what_is_skipped_is_listed(tmp_path):
     (tmp_path / "a.csv").write_text("image,caption\n1.jpg,a dog\n1.jpg,\n,a cat\n1.jpg,...\ngone.jpg.1,a cow\n")
     (tmp_path / "Images").mkdir()
     Image.new("RGB", (4, 4)).save(tmp_path / "Images" / "1.JPG", "jpeg")
-    corpus = load_corpus(tmp_path).without_missing_pictures()
-    assert corpus.summary()["captions"] == corpus.summary()["image_files"] == 1
-    assert [entry.split("a.csv, ")[1] for entry in corpus.skipped] == [
+    corpus = load_corpus(tmp_path)
+    assert (corpus.summary()["captions"], corpus.summary()["image_files"]) == (2, 1)
+    assert [entry.split("a.csv, ")[1] for entry in (*corpus.skipped, *corpus.unreadable_images())] == [
         "line 3: the caption has no words",
         "line 4: the caption names no image",
         "line 5: the caption has no words",
@@ -191,18 +191,6 @@ def test_ids_that_a_data_frame_made_floats_find_their_images(tmp_path):
     (tmp_path / "a.csv").write_text("image,caption,split\n7.0,a dog,val\nNaN,a cat,val\n8.0,,\n")
     corpus = load_corpus(tmp_path)
     assert [(c.image, c.tokens) for c in corpus.splits["val"]] == [("7", ("a", "dog"))] and len(corpus.skipped) == 2
-
-
-@pytest.mark.parametrize("column", ["split", "partition", "set_name"])
-def test_a_column_of_splits_is_honoured(column, tmp_path):
-    (tmp_path / "a.csv").write_text(f"image,caption,{column}\n1,a dog,train\n2,a cat,test\n3,a cow,val\n")
-    assert [c.image for c in load_corpus(tmp_path).splits["test"]] == ["2"]
-
-
-@pytest.mark.parametrize("image", ["COCO_train2014_000000000900#0", "COCO_train2014_000000000900#enc#0"])
-def test_a_numbered_id_and_a_space_come_before_a_caption(image, tmp_path):
-    (tmp_path / "a.txt").write_text(f"{image} A heron waits.\n")
-    assert read(tmp_path / "a.txt") == [("COCO_train2014_000000000900", ("a", "heron", "waits"))]
 
 
 def test_a_spreadsheet_has_a_sheet_for_each_split(monkeypatch, tmp_path):

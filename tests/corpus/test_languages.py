@@ -14,6 +14,7 @@ from cliora.corpus import load_corpus, segmenting
 from cliora.corpus.load import read_in_order
 from cliora.corpus.vectors import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from cliora.figures import save_tree, style
+from cliora.systems import SYSTEMS
 from cliora.workbook import Settings, Study
 from cliora.workbook.inputs import Inputs
 
@@ -77,11 +78,13 @@ def test_without_the_extra_the_error_names_it(lines, tmp_path, no_extra):
         load_corpus(written(tmp_path, lines))
 
 
-def test_a_script_without_a_segmenter_is_warned_of_and_not_trained_on(tmp_path, caplog):
-    path = written(tmp_path, [f"แมวสีขาวนอนหลับ{number}" for number in range(5)])
-    with pytest.raises(InputError, match="no training caption has two words"):
+def test_a_script_without_a_segmenter_needs_spaces(tmp_path):
+    with pytest.raises(InputError, match="line 1: no segmenter here knows this script"):
+        load_corpus(written(tmp_path, ["แมวสีขาวนอนหลับ บนเก้าอี้ในห้อง"] * 5))
+    assert read(written(tmp_path, ["ผู้หญิง ถือ โทรศัพท์"])) == ["ผู้หญิง ถือ โทรศัพท์"]
+    path = written(tmp_path, [*(f"adogruns{number}" for number in range(9)), "a dog", "a cat", "a cow"])
+    with pytest.raises(InputError, match="most training captions are one word"):
         Study(Settings(data=path, out=tmp_path / "out"))
-    assert "line 1: the text has no spaces" in caplog.text
 
 
 def test_the_default_text_model_follows_the_script(tmp_path):
@@ -148,4 +151,6 @@ def test_extra_captions_leave_out_what_is_held_out(scenes, tmp_path):
     assert inputs.captions("train", with_images=True) == own
     assert "zebra" in inputs.vocabulary.words
     plain = inputs.under(inputs.settings.replace(extra_captions=None))
-    assert plain.corpus_key == inputs.corpus_key and plain.text_key != inputs.text_key
+    assert plain.study == inputs.study and len(inputs.sources_of(SYSTEMS["diora"])) > len(
+        plain.sources_of(SYSTEMS["diora"])
+    )

@@ -1,5 +1,4 @@
 import pickle
-import socket
 
 import h5py
 import numpy as np
@@ -75,6 +74,12 @@ def test_bad_vector_files_are_named(tmp_path):
         word_vectors(["dog", "cat"], "glove.txt")
 
 
+def test_vectors_that_lack_most_words_are_refused(tmp_path):
+    (tmp_path / "v.txt").write_text("dog 1 2\ncat 3 4\n")
+    with pytest.raises(InputError, match=r"only 2 of the vocabulary's 5 words, and none for \['hund'"):
+        word_vectors(["dog", "cat", "hund", "katze", "kuh"], tmp_path / "v.txt")
+
+
 def test_words_used_alike_get_the_same_context_vector():
     table = context_vectors([[0, 1, 3], [0, 2, 3], [3, 4]], 5)
     np.testing.assert_allclose(table[1], table[2], atol=1e-5)
@@ -84,20 +89,3 @@ def test_words_used_alike_get_the_same_context_vector():
 def test_pretrained_vectors_know_that_a_puppy_is_a_dog(real_data):
     dog, *others = word_vectors(["dog", "puppy", "street", "seven", "skateboarder", "slowly"], DEFAULT_MODEL)
     assert np.argmax(np.array(others) @ dog) == 0
-
-
-def test_a_model_folder_without_a_tokenizer_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    with pytest.raises(InputError, match="has no tokenizer"):
-        word_vectors(["dog", "cat"], tmp_path)
-
-
-def test_an_unreachable_hub_is_named(tmp_path, run_python):
-    with socket.socket() as closed:  # bound, so that it is ours, but not listening
-        closed.bind(("127.0.0.1", 0))
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
-        code = (
-            "import time; time.sleep = lambda _: None; import cliora.corpus as c; c.word_vectors(['a'], 'some/model')"
-        )
-        done = run_python(code, env=hub | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"})
-    assert "InputError: cannot load the pretrained model 'some/model'. Check the name" in done.stderr

@@ -43,6 +43,14 @@ def images(path):
         ("20-path-colon.txt", {"images": 3, "captions": 3}),
         ("25-scan", {"images": 3, "captions": 15}),
         ("26-sidecar", {"images": 3, "image_files": 3, "captions": 3}),
+        ("33-bare-ids.caption.txt", {"images": 3, "captions": 6}),
+        ("33-tagged-ids.caption.txt", {"images": 3, "captions": 6}),
+        ("34-wide.csv", {"images": 3, "captions": 6}),
+        ("36-flagged.json", {"images": 3, "captions": 6}),
+        ("37-mdetr.json", {"images": 3, "captions": 6}),
+        ("37-odvg.jsonl", {"images": 3, "captions": 6}),
+        ("38-region-descriptions.json", {"images": 3, "captions": 6}),
+        ("39-filepath-title.csv", {"images": 3, "captions": 6}),
         ("sidecar", {"images": 2, "image_files": 2, "captions": 2}),
         ("stray-quote", {"images": 4, "captions": 4}),
     ],
@@ -57,6 +65,12 @@ def test_counts(name, expected, inputs):
     [
         ("01-id-lists", "holds ids"),
         ("01-id-pairs.txt", "holds ids"),
+        ("28-lemma-nodes.gld", "more than their words"),
+        ("29-indexed-leaves.discbracket", "more than their words"),
+        ("29-discontinuous.discbracket", "more than their words"),
+        ("30-tagged-morphemes.txt", "more than their words"),
+        ("31-parse-bits.gold_conll", "CoNLL"),
+        ("mixed-encoding.csv", "line 4: not text in utf-8"),
     ],
 )
 def test_refusals(name, message, inputs):
@@ -86,6 +100,28 @@ def test_an_encoding_is_detected_unless_it_is_named(encoding, inputs):
 def test_a_windows_code_page_is_told_from_the_others(encoding, text, tmp_path):
     (tmp_path / "a.csv").write_text(f"image,caption\n1.jpg,{text}\n", encoding)
     assert texts(tmp_path) == [text]
+
+
+def test_one_row_of_utf8_among_many_of_a_code_page_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_bytes("un café\n".encode() + "un garçon très âgé\n".encode("cp1252") * 50)
+    with pytest.raises(InputError, match="line 2: not text in utf-8"):
+        texts(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("body", ["(S (NP a dog) runs)", '{"caption": "a dog runs"}', "image,caption\n1,a dog runs"])
+def test_markdown_fences_are_no_text(body, tmp_path):
+    (tmp_path / "a.txt").write_text(f"```text\n{body}\n```\n")
+    assert texts(tmp_path / "a.txt") == ["a dog runs"]
+
+
+def test_an_endless_line_is_refused_in_little_memory(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"(S a dog) " * 2_000_000)
+    tracemalloc.start()
+    with pytest.raises(InputError, match=r"a\.txt: has a line of over 8 MB"):
+        read_trees(tmp_path / "a.txt")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10_000_000
 
 
 def test_an_accent_late_in_a_file_counts(tmp_path):
@@ -156,20 +192,8 @@ def test_an_image_folders_splits_are_its_folders(kind, inputs):
 def test_an_absent_image_is_not_replaced_by_another_splits(inputs, tmp_path):
     shutil.copytree(inputs / "13-imagefolder-csv", tmp_path / "a")
     (tmp_path / "a/test/0.png").unlink()
-    (skipped,) = load_corpus(tmp_path / "a").summary()["skipped"]
-    assert skipped.endswith("line 2: there is no image file 'test/0.png'")
-
-
-def test_lists_of_ids_beside_a_table_are_its_splits(tmp_path):
-    (tmp_path / "captions.csv").write_text("image,caption\n1.jpg,a dog\n2.jpg,a cat\n3.jpg,a cow\n")
-    for image, split in enumerate(("test", "train", "val"), start=1):
-        (tmp_path / f"{split}.txt").write_text(f"{image}\n")
-    assert images(tmp_path) == {"train": ["2.jpg"], "val": ["3.jpg"], "test": ["1.jpg"]}
-
-
-def test_an_image_in_two_splits_is_reported(inputs):
-    (warning,) = load_corpus(inputs / "leak.csv").summary()["warnings"]
-    assert warning.startswith("2 image(s) are in two splits") and "line 2" in warning and "line 3" in warning
+    (problem,) = load_corpus(tmp_path / "a").unreadable_images()
+    assert problem.endswith("line 2: there is no image file 'test/0.png'")
 
 
 def test_a_folder_is_read_in_its_own_order(inputs):
@@ -205,16 +229,13 @@ def test_captions_are_made_as_they_are_asked_for(name, head, line, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("corrupt", "the file is empty"), ("missing", "no image file 'absent")])
-def test_absent_and_empty_photographs_are_listed_and_dropped(name, cause, inputs):
-    corpus = load_corpus(inputs / name)
-    (skipped,) = corpus.summary()["skipped"]
-    assert "captions.csv, line 3" in skipped and cause in skipped
-    kept = corpus.without_missing_pictures()
-    assert (list(kept.pictures), kept.summary()["skipped"]) == (["good.png"], [skipped])
+def test_absent_and_empty_photographs_are_listed(name, cause, inputs):
+    (problem,) = load_corpus(inputs / name).summary()["unreadable_images"]
+    assert "captions.csv, line 3" in problem and cause in problem
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "jfif", "png", "bmp", "webp", "tif", "heic"])
-def test_every_kind_of_photograph_is_found_and_a_truncated_one_dropped(suffix, tmp_path):
+def test_every_kind_of_photograph_is_found_and_a_truncated_one_listed(suffix, tmp_path):
     import pillow_heif
 
     image = Image.effect_noise((64, 48), 9).convert("RGB")
@@ -222,8 +243,8 @@ def test_every_kind_of_photograph_is_found_and_a_truncated_one_dropped(suffix, t
     data = (tmp_path / f"1.{suffix}").read_bytes()
     (tmp_path / f"2.{suffix}").write_bytes(data[: len(data) * 3 // 4])
     (tmp_path / "a.csv").write_text("image,caption\n1,a dog\n2,a cat\n")
-    corpus = load_corpus(tmp_path).without_missing_pictures()
-    assert list(corpus.pictures) == ["1"] and f"2.{suffix}: cannot be read" in corpus.skipped[0]
+    (problem,) = (corpus := load_corpus(tmp_path)).unreadable_images()
+    assert f"2.{suffix}: cannot be read" in problem
     assert np.asarray(corpus.pictures["1"].open(), float) == pytest.approx(np.asarray(image), abs=40)
 
 

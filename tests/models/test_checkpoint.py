@@ -49,6 +49,11 @@ def test_released_weights_without_their_word_vectors(released):
         import_released(state, vectors[:, :5])
 
 
+def test_word_vectors_that_the_release_trained_are_kept(released):
+    trained = released["embed.embeddings.weight"]
+    assert torch.equal(import_released(released, torch.zeros_like(trained)).words.weight, trained)
+
+
 def test_released_weights_with_unshared_passes_are_refused(released):
     with pytest.raises(InputError, match=r"outside_score_func\.mat differs"):
         import_released(released | {"diora.outside_score_func.mat": torch.zeros(16, 16)})

@@ -28,6 +28,7 @@ from cliora.regions import (
     import_features,
 )
 from cliora.regions.imported import find_features
+from cliora.workbook.region_inputs import extractor_key
 
 FEATURES, BOXES = np.arange(30, dtype=np.float32).reshape(5, 6), np.arange(20, dtype=np.float32).reshape(5, 4)
 ROWS = {7: slice(0, 2), 2**33: slice(2, 5)}
@@ -77,6 +78,41 @@ def test_imported_features_are_exact(write, tmp_path):
     with pytest.raises(InputError, match=r"no features for 1 image\(s\), such as 8"):
         import_features(tmp_path, PICTURES | {"8": Picture(Path("8"))}, tmp_path / "store.h5")
     assert len(RegionStore(tmp_path / "store.h5")) == 2  # the failed import left the earlier store whole
+
+
+@pytest.mark.parametrize(
+    ("box", "frame"),
+    [([0.1, 0.2, 0.5, 1], "fractions"), ([300, 200, 50, 40], "x, y, width"), ([0, 0, 990, 800], "on a larger grid")],
+)
+def test_boxes_that_are_not_corners_in_pixels_are_refused(box, frame, tmp_path):
+    (tmp_path / "det_feats").mkdir()
+    np.save(tmp_path / "det_feats/7.npy", [[5, 5, *box]])
+    with pytest.raises(InputError, match=f"image 7: the boxes seem to be {frame}"):
+        import_features(tmp_path, {"7": Picture(Path("7"), (500, 375))}, tmp_path / "store.h5")
+
+
+@pytest.mark.parametrize("write", [write_tsv, write_arrays, write_ban_with_two_each])
+def test_a_second_set_of_features_is_refused(write, tmp_path):
+    write_maf(tmp_path)
+    write(tmp_path)
+    with pytest.raises(InputError, match=r"has (2|two) sets of features"):
+        import_features(tmp_path, PICTURES, tmp_path / "store.h5")
+
+
+def test_an_extractor_is_named_by_its_data_and_the_files_that_it_names(tmp_path):
+    extractor, file = BlobExtractor(), tmp_path / "names.txt"
+    file.write_text("dog")
+    keys = []
+    for value in ([], [1], [2], {"a": [1]}, {"a": [2]}, np.ones(2), np.zeros(2), tmp_path / "x", tmp_path / "y"):
+        extractor.option = value
+        keys.append(extractor_key(extractor))
+    for extractor.option in (file, str(file), tmp_path):
+        for text in ("a cat", "a horse"):
+            file.write_text(text)
+            keys.append(extractor_key(extractor))
+    assert len(set(keys)) == len(keys)
+    extractor.network = torch.nn.Linear(1, 1)  # as if loaded on first use
+    assert extractor_key(extractor) == keys[-1]
 
 
 def test_labels_are_found_a_folder_above_the_features(tmp_path, monkeypatch):

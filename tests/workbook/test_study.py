@@ -176,7 +176,7 @@ def test_bad_input_is_refused_before_any_training(options, tmp_path):
         Study(Settings(**options | {"device": "cuda:99"}))
     write_scenes(tmp_path / "pixels", 3, 1)
     (tmp_path / "pixels" / "images" / "test00000.png").unlink()
-    with pytest.raises(InputError, match=r"test00000\.jpg: no such file"):
+    with pytest.raises(InputError, match=r"no image file 'test00000'"):
         Study(Settings(**options | {"data": tmp_path / "pixels"})).train("cliora")
     assert not trained(options)
 

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from cliora.errors import InputError
 from cliora.storage import require
 
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+LONGEST_LINE, _LONGEST_JSON_LINE = 8_000_000, 250_000_000  # bytes; COCO's and Karpathy's files are one line each
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # Markdown's, around what was copied from a page or a chat
 _ADVICE = "Save it as UTF-8, or name its encoding (--encoding, or the parameter encoding), such as gbk or cp1251"
 
 
@@ -37,10 +40,15 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     from chardet import EncodingEra, detect  # here, because a server that only trains need not have it
 
     with open_bytes(path) as file:
+        _check_line_lengths(file, path)
+        file.seek(0)
         data = file.read()
-    encoding = encoding or detect(data, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)["encoding"]
     if not encoding:
-        raise InputError(f"{path}: is binary, or has control characters. {_ADVICE}")
+        encoding = detect(data, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)["encoding"]
+        if not encoding:
+            raise InputError(f"{path}: is binary, or has control characters. {_ADVICE}")
+        if not encoding.lower().startswith(("utf", "ascii")) and _is_partly_utf8(data, encoding):
+            encoding = "utf-8"  # which fails, at the first line that differs
     try:
         text = data.decode(encoding).replace("\ufeff", "")
     except LookupError as error:
@@ -51,11 +59,25 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def _check_line_lengths(file: IO[bytes], path: Path) -> None:
+    limit, length = _LONGEST_JSON_LINE if inner_suffix(path) == ".json" else LONGEST_LINE, 0
+    while block := file.read(1 << 16):
+        length = 0 if b"\n" in block or b"\r" in block else length + len(block)
+        if length > limit:
+            raise InputError(f"{path}: has a line of over {limit // 10**6} MB; put each caption or tree on its own")
+
+
+def _is_partly_utf8(data: bytes, encoding: str) -> bool:
+    """A code page hardly ever spells a line of UTF-8 by chance. An encoding of two bytes a letter sometimes does."""
+    valid = [line.decode(errors="ignore").encode() == line for line in data.splitlines() if not line.isascii()]
+    return sum(valid) > (0 if len(data.decode(encoding, "replace")) == len(data) else len(valid) / 10)
+
+
 class TextFile:
     """A file's `lines`, with its `path` for messages."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, self.lines = path, read_text(path, encoding).split("\n")
+        self.path, self.lines = path, _FENCE.sub("", read_text(path, encoding)).split("\n")
 
     def filled(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, stripped, each with its number from 1."""

@@ -9,13 +9,20 @@ from pathlib import Path
 from cliora.corpus.decoding import TextFile, inner_suffix
 from cliora.corpus.json_captions import read_json_captions
 from cliora.corpus.pictures import SUFFIXES, files_within
-from cliora.corpus.splits import split_in_folders, split_in_name
-from cliora.corpus.tables import IMAGE_SUFFIX, SPREADSHEETS, find_fields, make_captions, read_spreadsheet, read_table
+from cliora.corpus.splits import is_list_name, split_in_folders, split_in_name
+from cliora.corpus.tables import (
+    IMAGE_SUFFIX,
+    SAMPLE,
+    SPREADSHEETS,
+    find_fields,
+    make_captions,
+    read_spreadsheet,
+    read_table,
+)
 from cliora.corpus.trees import REMARKS, stream_trees
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
 
-SAMPLE = 200  # the lines or captions that a file is judged by
 _ID = rf"-?\d[\d.]*+|(?=[^\s,;]*\d{{3}})[\w./\\#-]++|\S+{IMAGE_SUFFIX}"
 _IDS = re.compile(rf"(?:(?:{_ID})(?:[\s,;]+|$))++", re.ASCII)
 _TABLE_ROW = re.compile(rf'\S#\d+\t|\S{IMAGE_SUFFIX}(#\d|"?\s*[,;\t|])|[,;\t|]\s*\S+{IMAGE_SUFFIX}"?$')
@@ -71,8 +78,8 @@ def _recognise(file: TextFile) -> tuple[str, Iterator[Caption]]:
             return kind, _matching_lines(file, kind, re.compile(pattern))
     if inner_suffix(path) in (".csv", ".tsv") or any(map(_TABLE_ROW.search, lines)):
         raise InputError(
-            f"{path}, line {next(file.filled())[0]}: a table needs a header that names its columns, such as 'image' "
-            f"and 'caption'; found {lines[0][:80]!r}"
+            f"{path}, line {next(file.filled())[0]}: a table needs a header that names its columns 'image' and "
+            f"'caption'; add one, or rename the columns. Found {lines[0][:80]!r}"
         )
     return "one caption a line", plain_captions(file)
 
@@ -120,7 +127,7 @@ def read_caption_files(folder: Path, encoding: str | None) -> tuple[str, dict[Pa
                 kinds[path], read[path] = kind, list(captions)
             except InputError as error:
                 meant = split_in_name(path) or re.search("caption|^metadata", path.name.lower())
-                if meant and not isinstance(error, IdList):  # surely part of the corpus
+                if meant and not (isinstance(error, IdList) and is_list_name(path)):  # surely part of the corpus
                     raise
                 failures[path] = error
         illustrated = {path: own for path, own in read.items() if any(caption.image for caption in own)}
@@ -142,7 +149,7 @@ def read_caption_files(folder: Path, encoding: str | None) -> tuple[str, dict[Pa
         elif len(chosen) > 1 and not split_in_name(path):
             other = next(other for other in chosen if other != path)
             raise InputError(f"{folder}: {path.name} and {other.name} both hold captions; give the file to use")
-    reasons = [str(error) for path, error in failures.items() if not split_in_name(path)]  # a split's ids are used
+    reasons = [str(error) for path, error in failures.items() if not is_list_name(path)]
     reasons += [f"{path}: names no images" for path in kinds if path not in chosen]
     return kinds[next(iter(chosen))], chosen, [f"{reason}; so it was not read as captions" for reason in reasons]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cliora.corpus.decoding import TextFile
-from cliora.corpus.tables import find_fields, make_captions
+from cliora.corpus.tables import captions_of_records, find_fields, make_captions
 from cliora.corpus.text import normalise
 from cliora.corpus.trees import checked_spans
 from cliora.corpus.types import Caption, Constituent
@@ -27,6 +27,8 @@ def read_json_captions(file: TextFile) -> tuple[str, Iterator[Caption]]:
     match first:
         case [str(), list(), *_]:
             return "sentences with spans", starmap(_with_spans, values)
+        case {"images": [{"caption": str()}, *_] as images}:  # MDETR's
+            values = ((f"{path}, images[{index}]", image) for index, image in enumerate(images))
         case {"images": list(images), "annotations": list(annotations)}:
             return "COCO", _coco(path, images, annotations)
         case {"images": [{"sentences": list()}, *_] as images}:
@@ -34,7 +36,7 @@ def read_json_captions(file: TextFile) -> tuple[str, Iterator[Caption]]:
         case list():
             items = chain.from_iterable(value if isinstance(value, list) else [value] for _, value in values)
             values = ((f"{path}, item {number}", item) for number, item in enumerate(items, start=1))
-    return "JSON records", chain.from_iterable(starmap(_object, values))
+    return "JSON records", captions_of_records(chain.from_iterable(starmap(_records, values)))
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -55,13 +57,14 @@ def _field(place: str, entry: Any, key: str, kind: Any = str | int) -> Any:
 
 def _coco(path: Path, images: list, annotations: list) -> Iterator[Caption]:
     place = f"{path}, images"
-    files = {str(_field(place, image, "id")): _field(place, image, "file_name") for image in images}
+    files = {str(_field(place, image, "id")): image for image in images}
     for index, entry in enumerate(annotations):
         place = f"{path}, annotations[{index}]"
         if (image := str(_field(place, entry, "image_id"))) not in files:
             raise InputError(f"{place}: image_id {image} is not among the file's images")
         if not entry.get("is_rejected") and not entry.get("is_precanned"):  # VizWiz marks what is no description
-            yield from make_captions(place, _field(place, entry, "caption"), files[image])
+            name, split = _field(place, files[image], "file_name"), entry.get("split", files[image].get("split"))
+            yield from make_captions(place, _field(place, entry, "caption"), name, split)
 
 
 def _karpathy(path: Path, images: list) -> Iterator[Caption]:
@@ -72,10 +75,16 @@ def _karpathy(path: Path, images: list) -> Iterator[Caption]:
             yield from make_captions(place, _field(place, sentence, "raw"), name, image.get("split"))
 
 
-def _object(place: str, entry: Any) -> Iterator[Caption]:
-    if not isinstance(entry, dict) or "caption" not in (fields := find_fields(entry)):
-        raise InputError(f"{place}: expected an object with a 'caption' and, if there are images, an 'image'")
-    return make_captions(place, **{field: entry[key] for field, key in fields.items()})
+def _records(place: str, entry: Any) -> Iterator[tuple[str, dict]]:
+    match entry:
+        case {"grounding": dict(inner)}:  # Grounding DINO's
+            yield place, entry | inner
+        case {"regions": list(regions)} if "caption" not in find_fields(entry):  # Visual Genome's
+            yield from chain.from_iterable(_records(place, region) for region in regions)
+        case dict():
+            yield place, entry
+        case _:
+            raise InputError(f"{place}: expected an object with a 'caption', not {entry!r:.40}")
 
 
 def _with_spans(place: str, value: Any) -> Caption:

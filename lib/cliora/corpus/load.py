@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cliora.corpus.decoding import TextFile
-from cliora.corpus.files import SAMPLE, read_caption_file, read_caption_files
+from cliora.corpus.files import read_caption_file, read_caption_files
 from cliora.corpus.papers import read_annotation, read_entities, read_split_files, split_file, with_trees
 from cliora.corpus.pictures import Picture, PictureFinder, image_key
 from cliora.corpus.segmenting import language_of, segment_all
-from cliora.corpus.splits import draw_splits, leaks, split_in_name, with_given_splits
+from cliora.corpus.splits import draw_splits, id_lists, split_in_folders, split_in_name, with_given_splits
+from cliora.corpus.tables import SAMPLE
 from cliora.corpus.text import MAX_TOKENS, check_length, is_punctuation
 from cliora.corpus.types import SPLITS, Caption, Corpus
 from cliora.errors import InputError, unknown_name
@@ -50,10 +51,9 @@ def load_corpus(
         check_length(caption.tokens, caption.place)
     splits = {name: own for name in SPLITS if (own := [c for c in captions if c.split == name and not _unusable(c)])}
     skipped = (*corpus.skipped, *(f"{c.place}: {problem}" for c in captions if (problem := _unusable(c))))
-    warnings = (*corpus.warnings, *leaks(splits))
-    for warning in warnings:
+    for warning in corpus.warnings:
         log.warning("%s: %s", path, warning)
-    return replace(corpus, splits=splits, skipped=skipped, warnings=warnings, language=language_of(captions))
+    return replace(corpus, splits=splits, skipped=skipped, language=language_of(captions))
 
 
 def read_in_order(
@@ -139,22 +139,27 @@ def _read_own(path: Path, words: Callable, encoding: str | None, images: Path | 
         folder = beside.parent if beside.name == "annotations" else path.parent
         layout, found = read_caption_file(path, encoding=encoding)
         files, passed_over = {path: list(found)}, []
+    first, listable = next(iter(files)), path.is_dir() or any(c.image for own in files.values() for c in own)
+    lists = id_lists(folder, first.parent if first.is_file() else folder) - files.keys() if listable else ()
     folder = images or folder
-    given, pictures = _with_pictures(words(with_given_splits(files)), folder)
+    given, pictures = _with_pictures(words(with_given_splits(files, lists)), folder)
     drawn = iter(draw_splits([caption for caption in given if not _unusable(caption)]))
     captions = [caption if _unusable(caption) else replace(caption, split=next(drawn)) for caption in given]
     held = [new.split for new, old in zip(captions, given, strict=True) if new.split not in (old.split, "train")]
-    warnings, first = [], next(iter(files))
+    warnings = []
     if held and any(caption.split for caption in given):
         names = " or ".join(name for name in SPLITS if name in held)
         warnings.append(f"no {names} split is given, so {len(held)} training caption(s) are held out for that")
-    elif held and split_in_name(first) in ("val", "test"):
+    elif held and split_in_name(first) == "val":
         warnings.append(f"the name of a lone file gives no split, so {first.name} is divided into all three")
     return Corpus(corpus_name(path), folder, {}, pictures, layout, tuple(passed_over), tuple(warnings)), captions
 
 
 def _with_pictures(captions: list[Caption], folder: Path) -> tuple[list[Caption], dict[str, Picture]]:
-    """The captions and their pictures. One file under two spellings is one image, or it could land in two splits."""
+    """The captions and their pictures. One file under two spellings is one image, or it could land in two splits.
+
+    A caption without a split takes that of the folder in which its picture is found.
+    """
     if not (names := dict.fromkeys(c.image for c in captions if c.image and not _unusable(c))):
         return captions, {}
     found = dict(zip(names, map(PictureFinder(folder), names), strict=True))
@@ -165,4 +170,9 @@ def _with_pictures(captions: list[Caption], folder: Path) -> tuple[list[Caption]
     for image in pictures if (folder / "Sentences").is_dir() else ():
         if file := annotations.get(image_key(image)):
             pictures[image] = replace(pictures[image], size=read_annotation(file)[0])
-    return [replace(c, image=spelling[found[c.image]]) if c.image in found else c for c in captions], pictures
+
+    def placed(caption: Caption, picture: Picture) -> Caption:
+        below = picture.path.relative_to(folder).as_posix() if picture.path.is_relative_to(folder) else ""
+        return replace(caption, image=spelling[picture], split=caption.split or split_in_folders(below))
+
+    return [placed(c, found[c.image]) if c.image in found else c for c in captions], pictures

@@ -1,5 +1,6 @@
 """Image files: finding the one that a caption names, and reading it."""
 
+import os
 import re
 import unicodedata
 import warnings
@@ -18,6 +19,7 @@ from cliora.storage import fingerprint, require
 
 MAX_PIXELS = 120_000_000  # above a 108-megapixel phone camera's
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif")
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,11 @@ class Picture:
     vector: tuple[Path, int] | None = None  # the array and the row of its global feature, if the corpus has one
 
     def check(self) -> None:
-        """Refuse a file that is missing, no image, truncated or too large."""
-        with self._opened() as image:
-            if image.format != "JPEG" or not self.path.read_bytes().endswith(b"\xff\xd9"):  # a whole JPEG's last marker
+        """Refuse a file that is missing, no image, truncated or too large. If its end is right, it is not decoded."""
+        with self._opened() as image, self.path.open("rb") as file:
+            ending = _ENDINGS.get(image.format or "", b"")
+            file.seek(-len(ending), os.SEEK_END)
+            if not ending or file.read() != ending:
                 image.load()
 
     def stored_size(self) -> tuple[int, int]:

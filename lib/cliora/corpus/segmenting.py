@@ -8,14 +8,16 @@ from functools import cache
 from importlib import import_module
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from statistics import fmean
 
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
-from cliora.progress import log
 
 _KANA = re.compile("[\u3041-\u3096\u30a1-\u30fa\uff66-\uff9d]")
 CJK = re.compile(f"{_KANA.pattern}|[\u3005\u30fc\u3400-\u9fff\U00020000-\U000323af]")
-_NO_SEGMENTER = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{7}")  # Thai, Lao, Burmese and Khmer
+# Thai, Lao, Tibetan, Burmese, Khmer, the Tai scripts, Balinese, Yi and Javanese
+_NO_SEGMENTER = re.compile("[\u0e00-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1b7f\ua000-\ua48f\ua980-\uaadf]+")
+_LONGEST_MEAN_WORD = 10  # characters of those scripts
 _CLAUSE = 5  # letters: between spaces, words average fewer and clauses more
 
 
@@ -51,8 +53,9 @@ def segment_all(captions: Iterable[Caption], language: str | None, sample: int |
     """
     captions = iter(captions)
     first = list(islice(captions, sample))
-    if 2 * sum(any(map(_NO_SEGMENTER.search, caption.tokens)) for caption in first) > len(first):
-        log.warning("%s: the text has no spaces, so whole clauses count as words; segment it first", first[0].place)
+    runs = [own for c in first if c.tree is None and (own := _NO_SEGMENTER.findall(" ".join(c.tokens)))]
+    if 2 * len(runs) > len(first) and fmean(map(len, chain(*runs))) > _LONGEST_MEAN_WORD:
+        raise InputError(f"{first[0].place}: no segmenter here knows this script; put spaces between the words")
     language, spaced = language or language_of(first), 2 * sum(map(_is_unspaced, first)) < len(first)
     for caption in chain(first, captions):
         yield caption if spaced and sum(_letters(caption)) <= _CLAUSE else segment(caption, language)

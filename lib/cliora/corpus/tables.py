@@ -4,9 +4,11 @@ import ast
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice, takewhile
+from functools import lru_cache
+from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 
 from cliora.corpus.decoding import TextFile, inner_suffix
@@ -17,14 +19,15 @@ from cliora.corpus.text import tokenise
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
 
+SAMPLE = 200  # the lines or captions that a file is judged by
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 IMAGE_SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in SUFFIXES)})"
 # The names that a column or a key may have, likeliest first.
 _NAMES = {
-    "caption": "caption captions captiontext comment sentence sentences description text raw",
+    "caption": "caption captions captiontext comment sentence sentences description text raw phrase title",
     "image": "filename imagename imagefile imagefilename imagepath image img file photo picture filepath path imageid "
     "imgid photoid",
-    "split": "split partition setname",
+    "split": "split splitname splitid partition setname istrain isval isvalid istest",
 }
 # One empty cell turns a data frame's column of ids into floats, and is itself written as NaN.
 _DISGUISED_ID = re.compile(r"^(?:(\d+)\.0|nan|#?n/a)$", re.IGNORECASE)
@@ -37,9 +40,37 @@ Rows = Iterable[tuple[int, list[str]]]  # each with the line that it starts on
 
 def find_fields(names: Iterable[str]) -> dict[str, str]:
     """Which of `names` is the ``caption``, the ``image`` and the ``split``. Case and spacing do not matter."""
-    plain = {re.sub(r"[\W_]", "", name).lower(): name for name in names}
+    plain = {_plain(name): name for name in names}
     found = {field: [plain[name] for name in known.split() if name in plain] for field, known in _NAMES.items()}
     return {field: matches[0] for field, matches in found.items() if matches}
+
+
+@lru_cache
+def _plain(name: str) -> str:
+    """``Caption 2`` is ``caption``, but ``image2`` is not ``image``."""
+    return re.sub(r"[\W_]", "", re.sub(r"^(caption|sentence)[\W_]*\d+$", r"\1", name.lower()))
+
+
+def captions_of_records(records: Iterable[tuple[str, dict]]) -> Iterator[Caption]:
+    """The captions of rows or objects, each given with its place.
+
+    A field of any name gives the split, if most of its values are names of splits.
+    """
+    records = iter(records)
+    first = list(islice(records, SAMPLE))
+    votes: Counter[str] = Counter()
+    for name, value in (item for _, record in first for item in record.items() if item[1] not in ("", None)):
+        votes[name] += 1 if isinstance(value, str) and value.strip().lower() in SPLIT_NAMES else -1
+    for place, record in chain(first, records):
+        if "caption" not in (fields := find_fields(record)):
+            raise InputError(
+                f"{place}: expected a 'caption' and, if there are images, an 'image'; found {list(record)}"
+            )
+        others = (name for name in +votes if name not in fields.values())
+        image, split = record.get(fields.get("image")), record.get(fields.get("split") or next(others, None))
+        texts = [text for name, text in record.items() if _plain(name) == _plain(fields["caption"])]
+        for text in [text for text in texts if text] or texts[:1]:
+            yield from make_captions(place, text, image, split)
 
 
 def make_captions(place: str, caption: object, image: object = None, split: object = None) -> Iterator[Caption]:
@@ -74,7 +105,9 @@ def read_table(file: TextFile) -> Iterator[Caption] | None:
         return None
     delimiter = max(found, key=lambda mark: (len(find_fields(found[mark][1])), len(found[mark][1])))
     number, header = found[delimiter]
-    return _captions(file.path, number, header, _rows(file, number, delimiter, len(header)), delimiter)
+    return captions_of_records(
+        _records(file.path, number, header, _rows(file, number, delimiter, len(header)), delimiter)
+    )
 
 
 def read_spreadsheet(path: Path) -> Iterator[Caption]:
@@ -90,7 +123,8 @@ def read_spreadsheet(path: Path) -> Iterator[Caption]:
     for name, sheet in sheets.items():
         rows = [[str(cell) for cell in row] for row in sheet]
         if header := _header(rows[:_TITLE_LINES], {"caption"}):
-            tables[name] = _captions(path, *header, islice(enumerate(rows, start=1), header[0], None), "\t")
+            below = islice(enumerate(rows, start=1), header[0], None)
+            tables[name] = captions_of_records(_records(path, *header, below, "\t"))
     splits = {name: SPLIT_NAMES.get(name.strip().lower()) for name in tables}
     if len(tables) != 1 and not (tables and all(splits.values())):
         raise InputError(f"{path}: needs a 'caption' column in one sheet, or one for each split, not in {list(tables)}")
@@ -122,7 +156,7 @@ def _rows(file: TextFile, start: int, delimiter: str, width: int) -> Rows:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
-            if any(map(_SWALLOWED_ROW.search, row)):
+            if any(map(_SWALLOWED_ROW.search, row)) or (width == 1 and "\n" in "".join(row)):
                 raise csv.Error("it swallows the rows below")
             yield number, row
             number = start + reader.line_num + 1
@@ -130,7 +164,7 @@ def _rows(file: TextFile, start: int, delimiter: str, width: int) -> Rows:
         raise InputError(f"{file.path}, line {number}: a quotation mark is out of place ({error})") from error
 
 
-def _captions(path: Path, header_line: int, header: list[str], rows: Rows, delimiter: str) -> Iterator[Caption]:
+def _records(path: Path, header_line: int, header: list[str], rows: Rows, delimiter: str) -> Iterator[tuple[str, dict]]:
     names = [name.lower() for name in _trimmed(header)]
     fields = find_fields(names)
     if twice := [name for name in fields.values() if names.count(name) > 1]:
@@ -143,9 +177,8 @@ def _captions(path: Path, header_line: int, header: list[str], rows: Rows, delim
             if fields["caption"] != names[-1] or delimiter == "\t":
                 raise InputError(f"{place}: {len(row)} cells under {len(names)} columns; put the caption in quotes")
             row[len(names) - 1 :] = [f"{delimiter} ".join(row[len(names) - 1 :])]  # an unquoted delimiter
-        cells = dict(zip(names, row, strict=False))
-        found = {field: cells.get(name, "") for field, name in fields.items()}
-        yield from make_captions(place, _listed(found["caption"], place), found.get("image"), found.get("split"))
+        cells = dict(zip_longest(names, row, fillvalue=""))
+        yield place, cells | {fields["caption"]: _listed(cells[fields["caption"]], place)}
 
 
 def _listed(cell: str, place: str) -> list[str] | str:

@@ -1,5 +1,6 @@
 """The one corpus type, whatever files it came from."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress
@@ -76,17 +77,54 @@ class Corpus:
     def summary(self) -> dict[str, Any]:
         """Counts of images, captions, boxed phrases and trees, in all and under ``splits``, and what is amiss."""
         everything = [caption for captions in self.splits.values() for caption in captions]
-        sizes = {image: p.path.stat().st_size for image, p in self.pictures.items() if p.path.is_file()}
-        # A corpus with no image files at all has features instead, or is used for its text.
-        _, skipped = self._unusable(image for image in self.pictures if sizes and not sizes.get(image))
+        files = sum(picture.path.is_file() for picture in self.pictures.values())
         return _count(everything) | {
             "splits": {name: _count(split) for name, split in self.splits.items()},
             "layout": self.layout,
             **({"language": self.language} if self.language else {}),
-            "image_files": len(sizes),
-            "skipped": [*self.skipped, *skipped],
-            "warnings": list(self.warnings),
+            "image_files": files,
+            # A corpus with no image files at all has features instead, or is used for its text.
+            "unreadable_images": self.unreadable_images() if files else [],
+            "captions_also_in_train": self.recurring(),
+            "skipped": list(self.skipped),
+            "warnings": [*self.warnings, *self.leaks()],
         }
+
+    def unreadable_images(self, images: Iterable[str] | None = None) -> list[str]:
+        """Each of `images`, or of all, that is absent, empty, cut off or too large: a caption's place, and why."""
+        places = {c.image: c.place for split in self.splits.values() for c in reversed(split)}
+        found = []
+        for image in self.pictures if images is None else images:
+            try:
+                self.pictures[image].check()
+            except InputError as error:
+                why = error if self.pictures[image].path.is_file() else f"there is no image file {image!r}"
+                found.append(f"{places.get(image, self.folder)}: {why}")
+        return found
+
+    def recurring(self) -> dict[str, int]:
+        """How many captions of each held-out split have the very words of a training caption."""
+        trained, held_out = set(self._texts("train")), (name for name in self.splits if name != "train")
+        return {name: sum(text in trained for text in self._texts(name)) for name in held_out}
+
+    def leaks(self) -> list[str]:
+        """Why held-out scores would be too high, if they would. Training refuses a corpus that has any."""
+        homes: dict[str | None, dict[str, str]] = {}
+        for split, captions in self.splits.items():
+            for caption in captions:
+                homes.setdefault(caption.image, {}).setdefault(split, caption.place)
+        found = []
+        if shared := [image for image, own in homes.items() if image and len(own) > 1]:
+            places = " and ".join(f"{split} ({place})" for split, place in homes[shared[0]].items())
+            found.append(f"{len(shared)} image(s) are in two splits or more; the first, {shared[0]}, is in {places}")
+        # A new caption repeats a training caption by chance as often as these repeat one another. Without images
+        # there is nothing else new in it, so then most must differ in any case.
+        counts = Counter(self._texts("train"))
+        chance = min(sum(n for n in counts.values() if n > 1) / max(counts.total(), 1), 1 if self.pictures else 0.4)
+        for split, count in self.recurring().items():
+            if (size := len(self.splits[split])) and count / size > chance + 0.1 + 0.5 / size**0.5:
+                found.append(f"{count} of the {size} {split} captions are training captions, too many for chance")
+        return found
 
     def mirrored(self) -> Self:
         """The corpus with every caption read backwards. Its pictures and boxes stay as they are."""
@@ -94,7 +132,7 @@ class Corpus:
 
     def unseen(self, captions: Iterable[Caption]) -> list[Caption]:
         """The bare words of those `captions` that are not here already, and that describe no held-out image."""
-        texts = {caption.without_punctuation().tokens for split in self.splits.values() for caption in split}
+        texts = {text for split in self.splits for text in self._texts(split)}
         held_out = {image_key(c.image) for name in SPLITS[1:] for c in self.splits.get(name, ()) if c.image}
         return [
             Caption(caption.tokens, place=caption.place)
@@ -102,22 +140,8 @@ class Corpus:
             if caption.without_punctuation().tokens not in texts and image_key(caption.image or "") not in held_out
         ]
 
-    def without_missing_pictures(self) -> Self:
-        """The corpus less the captions whose image is absent, empty, truncated or too large, which join `skipped`."""
-        gone, skipped = self._unusable(self.pictures)
-        splits = {name: [c for c in split if c.image not in gone] for name, split in self.splits.items()}
-        pictures = {image: picture for image, picture in self.pictures.items() if image not in gone}
-        return replace(self, splits=splits, pictures=pictures, skipped=(*self.skipped, *skipped))
-
-    def _unusable(self, images: Iterable[str]) -> tuple[set[str], list[str]]:
-        """Those of `images` that cannot be used, and each of their captions' place with the reason."""
-        why = {}
-        for image in images:
-            try:
-                self.pictures[image].check()
-            except InputError as error:
-                why[image] = error if self.pictures[image].path.is_file() else f"there is no image file {image!r}"
-        return set(why), [f"{c.place}: {why[c.image]}" for own in self.splits.values() for c in own if c.image in why]
+    def _texts(self, split: str) -> list[tuple[str, ...]]:
+        return [caption.without_punctuation().tokens for caption in self.splits.get(split, ())]
 
 
 def _count(captions: list[Caption]) -> dict[str, Any]:

@@ -4,13 +4,14 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from cliora.corpus.decoding import COMPRESSED, TextFile, inner_suffix, open_bytes
+from cliora.corpus.decoding import COMPRESSED, LONGEST_LINE, TextFile, inner_suffix, open_bytes
 from cliora.corpus.text import normalise
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
@@ -54,13 +55,17 @@ def word_vectors(words: Sequence[str], source: str | Path = DEFAULT_MODEL) -> np
             ``words`` and ``vectors``; or a table (``.npy``, or HDF5 with the dataset ``embedding``, as ELMo's token
             layer is exported) with its words, one a line, in a ``.txt`` of the same name.
 
-    A word that the source lacks gets the mean vector, and is counted in the log.
+    A word that the source lacks gets the mean vector, and is counted in the log. It must have most of them.
     """
     found = read_vectors(words, source)
     known = [index for index, word in enumerate(words) if word in found]
-    if len(known) < 2:
-        raise InputError(f"{source}: has vectors for {len(known)} of the vocabulary's {len(words)} words")
-    if missing := [word for word in words if word not in found and word != UNKNOWN]:
+    missing = [word for word in words if word not in found and word != UNKNOWN]
+    if len(known) < max(len(missing), 2):
+        raise InputError(
+            f"{source}: has vectors for only {len(known)} of the vocabulary's {len(words)} words, and none for "
+            f"{missing[:5]}. Give vectors of the captions' language, or set word_vectors to contexts"
+        )
+    if missing:
         log.warning("%s lacks %d words, which get the mean vector: %s", source, len(missing), missing[:10])
     rows = np.stack([found[words[index]] for index in known]).astype(np.float64)
     if not (finite := np.isfinite(rows).all(1)).all():
@@ -86,8 +91,7 @@ def sentence_vectors(captions: Sequence[Sequence[str]], name: str, device: str =
     """[N, E] float16: the mean of a Hugging Face encoder's last states over each caption, layer-normalised."""
     import torch  # reading a corpus does not need it
 
-    tokenizer, encoder = pretrained("AutoTokenizer", name), pretrained("AutoModel", name).to(device).eval()
-    encoder = encoder.get_encoder() if encoder.config.is_encoder_decoder else encoder
+    tokenizer, encoder = pretrained("AutoTokenizer", name), _text_encoder(name).to(device).eval()
     pieces = tokenizer([" ".join(caption) for caption in captions], truncation=True)["input_ids"]
     vectors: dict[int, np.ndarray] = {}
     progress = Progress("encoding captions", len(pieces))
@@ -122,9 +126,19 @@ def context_vectors(captions: Iterable[Sequence[int]], size: int, dim: int = 32)
     return np.ascontiguousarray(axes[:, values > 1e-9] * size**0.5, np.float32)
 
 
+def _text_encoder(name: str) -> Any:
+    """The part of a Hugging Face model that reads text: all of BERT, T5's encoder, CLIP's text tower."""
+    model = pretrained("AutoModel", name)
+    encoder = model.get_encoder() if model.config.is_encoder_decoder else getattr(model, "text_model", model)
+    with suppress(AttributeError, NotImplementedError):
+        if encoder.get_input_embeddings().num_embeddings:
+            return encoder
+    raise InputError(f"{name}: holds a model of type {model.config.model_type}, which has no table of word vectors")
+
+
 def _from_model(name: str, words: Sequence[str]) -> Entries:
     tokenizer = pretrained("AutoTokenizer", name)
-    table = pretrained("AutoModel", name).get_input_embeddings().weight.detach().float().numpy()
+    table = _text_encoder(name).get_input_embeddings().weight.detach().numpy()
     # The space makes byte-level tokenisers spell each word as it stands within a sentence.
     pieces = tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
     spelt = ((word, ids) for word, ids in zip(words, pieces, strict=True) if set(ids) - {tokenizer.unk_token_id})
@@ -188,7 +202,7 @@ def _from_binary(file: IO[bytes], path: Path, wanted: set[str]) -> Entries:
 def _from_text(file: IO[bytes], path: Path, wanted: set[str]) -> Entries:
     """A word and its numbers a line, in UTF-8. Only ASCII spaces part them: a no-break space is part of a word."""
     dim = 0
-    for number, line in enumerate(file, start=1):
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), start=1):
         word = b"".join(line.split(maxsplit=1)[:1]).decode("utf-8-sig", "replace")
         if not word or (dim and normalise(word) not in wanted):
             continue

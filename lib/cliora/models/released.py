@@ -10,6 +10,7 @@ from torch import Tensor
 from cliora.errors import InputError
 from cliora.models.cliora import Cliora
 from cliora.models.config import FORMULATIONS, ModelConfig
+from cliora.progress import log
 from cliora.storage import require
 
 _LAYERS = {
@@ -34,13 +35,14 @@ def import_released(source: str | Path | Mapping[str, Tensor], word_vectors: Ten
     """A `released` DIORA or CLIORA with the weights of a ``model.epoch_<k>.pt`` file, or of its state dict.
 
     The release leaves pretrained word vectors out of its checkpoints; pass them as `word_vectors` [V, E].
+    A checkpoint that trained its own (``--emb none``) holds them, and keeps them.
     The file is read with PyTorch's weights-only loader, so no code in it runs.
     """
     name = "the released weights" if isinstance(source, Mapping) else str(source)
     stored = source if isinstance(source, Mapping) else _read(Path(source))
     state = {key.removeprefix("module."): weight for key, weight in stored.items()}
-    if word_vectors is not None:
-        state["embed.embeddings.weight"] = state["reconstruct_softmax_loss.embeddings.weight"] = word_vectors
+    if word_vectors is not None and state.setdefault("embed.embeddings.weight", word_vectors) is not word_vectors:
+        log.info("%s: using the word vectors that were trained with it, and not those given", name)
     for key in ("embed.mat", "embed.embeddings.weight"):
         if key not in state:
             raise InputError(

@@ -43,7 +43,7 @@ class FasterRcnnExtractor:
             if self._weights:
                 state = torch.load(self._weights, map_location="cpu", weights_only=True)
             else:
-                state = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.get_state_dict(progress=False)
+                state = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.get_state_dict(check_hash=True)
             every_box = {"box_score_thresh": 0.0, "box_detections_per_img": 300}
             classes = len(state["roi_heads.box_predictor.cls_score.weight"])
             model = detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=classes, **every_box)

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 
 import h5py
@@ -23,6 +23,7 @@ _MAF, _BAN = ("features", "bboxes", "pos_bboxes"), ("image_features", "image_bb"
 _MAF_SUFFIX = "_features_compress.hdf5"
 Pictures = Mapping[str, Picture]
 Entries = Iterator[tuple[str, Regions]]
+Reader = Callable[[list[Path], Pictures], Entries]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Features:
     """Feature files of one kind, and the function that reads from them the pictures that they have."""
 
     files: list[Path]
-    read: Callable[[list[Path], Pictures], Entries]
+    read: Reader
 
     @cached_property
     def name(self) -> str:
@@ -51,9 +52,8 @@ class Features:
         def complete() -> Entries:
             missing = set(pictures)
             for image, regions in self.read(self.files, pictures):
-                if image in missing:
-                    missing.remove(image)
-                    yield image, regions
+                missing.remove(image)
+                yield image, regions
             if missing:
                 folder = self.files[0].parent
                 raise InputError(f"{folder}: has no features for {len(missing)} image(s), such as {min(missing)}")
@@ -65,17 +65,22 @@ class Features:
 
 
 def find_features(folder: Path, pictures: Pictures) -> Features | None:
-    """The features in `folder` or in a folder within it, if there are any."""
+    """The one set of features in `folder` or in a folder within it, if there is any."""
+    found = []
     for own in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
-        indexed = [path for path in sorted(own.glob("*.hdf5")) if _index_of(path).is_file()]
-        if banks := sorted(own.glob(f"*{_MAF_SUFFIX}")) or indexed:
-            return Features([*banks, *map(_index_of, banks), *filter(None, map(_detections_of, banks))], _read_hdf5)
+        if banks := [p for p in sorted(own.glob("*.hdf5")) if p.name.endswith(_MAF_SUFFIX) or _index_of(p).is_file()]:
+            files = [*banks, *map(_index_of, banks), *filter(None, map(_detections_of, banks))]
+            found.append(Features(files, _read_hdf5))
         if tables := [path for path in sorted(own.glob("*.tsv*")) if path.is_file() and is_feature_table(path)]:
-            return Features(tables, _read_tsv)
+            found.append(Features(tables, _read_tsv))
         if own.name == "det_feats" and (arrays := sorted(own.glob("*.npy"))):
-            return Features(arrays, _read_arrays)
-    arrays = sorted({picture.vector[0] for picture in pictures.values() if picture.vector})
-    return Features(arrays, _read_vectors) if arrays else None
+            found.append(Features(arrays, _read_arrays))
+    if arrays := sorted({picture.vector[0] for picture in pictures.values() if picture.vector}):
+        found.append(Features(arrays, _read_vectors))
+    if len(found) > 1:
+        names = " and ".join(str(features.files[0]) for features in found)
+        raise InputError(f"{folder}: has {len(found)} sets of features, those of {names}; move all but one out of it")
+    return found[0] if found else None
 
 
 def import_features(folder: str | Path, pictures: Pictures, path: str | Path, count: int = 36) -> RegionStore:
@@ -108,6 +113,35 @@ def _detections_of(path: Path) -> Path | None:
     return next((file for file in (path.with_name(name), path.parent / ".." / name) if file.is_file()), None)
 
 
+def _checked(read: Reader) -> Reader:
+    """`read`, giving each image once, and only boxes that can be corners in its pixels."""
+
+    @wraps(read)
+    def checked(files: list[Path], pictures: Pictures) -> Entries:
+        seen: dict[str, int] = {}
+        for image, regions in read(files, pictures):
+            place, content = f"{files[0].parent}, image {image}", hash(regions.features.tobytes())
+            if frame := _other_frame(regions.boxes, pictures[image].size):
+                raise InputError(f"{place}: the boxes seem to be {frame}; they must be x1, y1, x2, y2 in its pixels")
+            if image not in seen:
+                yield image, regions
+            if seen.setdefault(image, content) != content:
+                raise InputError(f"{place}: has two sets of features; leave only one in the folder")
+
+    return checked
+
+
+def _other_frame(boxes: np.ndarray, size: tuple[int, int] | None) -> str | None:
+    if boxes.shape[1:] != (4,):
+        return f"of shape {boxes.shape}"
+    if 0 < (largest := boxes.max(initial=0)) < 2:
+        return "fractions of the image"
+    if (boxes[:, 2:] < boxes[:, :2] - 1).any():
+        return "x, y, width, height"
+    return f"on a larger grid than {size}, for they reach {largest:.0f}" if size and largest > 1.5 * max(size) else None
+
+
+@_checked
 def _read_hdf5(files: list[Path], pictures: Pictures) -> Entries:
     """All regions in one table, with each image's range of rows; or BAN's fixed number for each image."""
     wanted = _by_key(pictures)
@@ -136,6 +170,7 @@ def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
         raise InputError(f"{path}: does not give each image its 'classes'") from error
 
 
+@_checked
 def _read_tsv(files: list[Path], pictures: Pictures) -> Entries:
     wanted = _by_key(pictures)
     for path in files:
@@ -156,6 +191,7 @@ def _read_tsv(files: list[Path], pictures: Pictures) -> Entries:
                 yield wanted[key], regions
 
 
+@_checked
 def _read_arrays(files: list[Path], pictures: Pictures) -> Entries:
     """One file an image; each row is a region's features, then its four coordinates."""
     wanted = _by_key(pictures)

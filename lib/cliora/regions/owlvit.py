@@ -44,7 +44,7 @@ class OwlVitExtractor:
 
     @cached_property
     def _model(self) -> Any:
-        return pretrained("OwlViTForObjectDetection", self._source).to(self._device).eval()
+        return pretrained("OwlViTForObjectDetection", self._source, "owlvit").to(self._device).eval()
 
     @cached_property
     def _queries(self) -> Tensor:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cliora.errors import InputError
 from cliora.hub import PATCH_ENCODER, named_source, pretrained
 from cliora.regions.store import Regions
 from cliora.regions.tree import ImageTree, merge_patches
@@ -34,10 +33,7 @@ class PatchExtractor:
 
     @cached_property
     def _model(self) -> Any:
-        model = pretrained("AutoModel", self._source)
-        if (kind := model.config.model_type) != "dinov2":
-            raise InputError(f"{self._source}: holds a model of type {kind}, but patches need a DINOv2")
-        return model.to(self._device, torch.float32).eval()
+        return pretrained("AutoModel", self._source, "dinov2").to(self._device).eval()
 
     def __call__(self, images: Sequence[Image.Image], count: int) -> list[Regions]:
         # One at a time: a batch may round differently, and so merge in another order.

@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from cliora.corpus import Caption, Corpus, Vocabulary, load_corpus, word_vectors
-from cliora.corpus.load import ENTITIES, SPLIT_FILES
+from cliora.corpus import Caption, Corpus, Picture, Vocabulary, load_corpus, word_vectors
 from cliora.corpus.papers import open_array
 from cliora.corpus.text import normalise
 from cliora.corpus.vectors import DEFAULT_MODEL, context_vectors, covering_model, sentence_vectors, source_files
@@ -67,17 +66,17 @@ class Inputs:
         if settings.regions != "auto" and not has_files:
             raise InputError(f"{self._source}: has no image files to extract regions from")
         self.has_images = has_files or bool(corpus.pictures and self._features)
-        # A benchmark's splits must stay whole, so there a missing file is an error when regions are made.
-        self._drops_missing = has_files and not self._features and corpus.layout not in (ENTITIES, SPLIT_FILES)
-        self._forwards = self._usable(settings.keep_punctuation)
+        self._forwards = corpus
         self.corpus = self._forwards.mirrored() if settings.mirror else self._forwards
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
                 raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
-        if all(len(caption.tokens) < 2 for caption in self.corpus.splits["train"]):
-            raise InputError(f"{self._source}: no training caption has two words; put spaces between the words")
+        if 2 * sum(len(caption.tokens) < 2 for caption in corpus.splits["train"]) > len(corpus.splits["train"]):
+            raise InputError(f"{self._source}: most training captions are one word; put spaces between the words")
         self.held_out = [split for split in ("val", "test") if self.corpus.splits.get(split)]
         self.name, self.built_in = self.corpus.name, "scenes" if settings.data is None else ""
+        if has_files and not self._features:
+            self._regions.check_photographs(self._pictures_in_use())
 
     def under(self, settings: Settings) -> Self:
         """The same corpus, as other settings shape it."""
@@ -85,7 +84,7 @@ class Inputs:
 
     def corpus_with(self, keep_punctuation: bool) -> Corpus:
         """The corpus under either protocol."""
-        corpus = self._usable(keep_punctuation)
+        corpus = self._read(keep_punctuation)
         return corpus.mirrored() if self.settings.mirror else corpus
 
     def notices(self) -> list[str]:
@@ -161,9 +160,7 @@ class Inputs:
                 raise InputError(f"{self.corpus.folder}: has neither images nor region features")
             for split in (split for split in ("train", "val") if not self._sees(split)):
                 raise InputError(f"{self._source}: the {split} split has no images or features")
-            seen = [split for split in ("train", *self.held_out) if self._sees(split)]
-            used = (caption.image for split in seen for caption in self.captions(split, with_images=True))
-            pictures = {image: self.corpus.pictures[image] for image in used if image is not None}
+            pictures = self._pictures_in_use()
             store = (
                 self._regions.imported(pictures, count)
                 if imported
@@ -277,7 +274,13 @@ class Inputs:
     def _read(self, keep_punctuation: bool) -> Corpus:
         if (key := ("corpus", keep_punctuation)) not in self._shared:
             where = {"encoding": self.settings.encoding, "image_folder": self.settings.image_folder}
-            self._shared[key] = load_corpus(self._source, keep_punctuation=keep_punctuation, **where)
+            corpus = load_corpus(self._source, keep_punctuation=keep_punctuation, **where)
+            if leaks := corpus.leaks():
+                raise InputError(f"{self._source}: {'; '.join(leaks)}. Keep each in one split only")
+            for split, count in corpus.recurring().items():
+                if count and self.settings.data is not None:
+                    log.info("%d of %d %s captions recur in training", count, len(corpus.splits[split]), split)
+            self._shared[key] = corpus
         return self._shared[key]
 
     def _covering(self, model: str) -> str:
@@ -290,9 +293,10 @@ class Inputs:
                 log.info("%s is not in Latin letters, so %s stands in for %s", self.corpus.name, chosen, model)
         return self._shared["text model"]
 
-    def _usable(self, keep_punctuation: bool) -> Corpus:
-        corpus = self._read(keep_punctuation)
-        return corpus.without_missing_pictures() if self._drops_missing else corpus
+    def _pictures_in_use(self) -> dict[str, Picture]:
+        seen = [split for split in ("train", *self.held_out) if self._sees(split)]
+        used = (caption.image for split in seen for caption in self.captions(split, with_images=True))
+        return {image: self.corpus.pictures[image] for image in used if image is not None}
 
     def _sees(self, split: str) -> bool:
         """Whether a split has images. The papers' MSCOCO folders have no features for their test split."""

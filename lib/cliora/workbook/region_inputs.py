@@ -2,11 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import is_dataclass
+from functools import cache, cached_property, partial
 from inspect import isfunction
 from pathlib import Path
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
 
 from cliora.corpus import Corpus, Picture
+from cliora.errors import InputError
 from cliora.progress import log
 from cliora.regions import Extractor, RegionStore, extract_regions
 from cliora.regions.extract import regions_of
@@ -15,11 +23,15 @@ from cliora.storage import file_fingerprint, fingerprint, write_text
 from cliora.workbook.artefacts import ensure
 from cliora.workbook.code import code_fingerprint
 
+_MOST_LISTED = 20
+_VALUES = str | bytes | int | float | range | Path | np.generic | np.ndarray | torch.Tensor | FunctionType | partial
+
 
 class RegionInputs:
     def __init__(self, corpus: Corpus, folder: Path) -> None:
         self._corpus, self._folder = corpus, folder
         self._stores: dict[Path, RegionStore] = {}
+        self._readable: set[str] = set()
 
     @cached_property
     def features(self) -> Features | None:
@@ -36,6 +48,16 @@ class RegionInputs:
     def features_key(self) -> str | None:
         return fingerprint(self.features.content, code_fingerprint(find_features)) if self.features else None
 
+    def check_photographs(self, pictures: Mapping[str, Picture]) -> None:
+        """Refuse any that cannot be read: without their captions, systems would be scored on different sets."""
+        if problems := self._corpus.unreadable_images(image for image in pictures if image not in self._readable):
+            listing = "".join(f"\n  {problem}" for problem in problems[:_MOST_LISTED])
+            raise InputError(
+                f"{len(problems)} photograph(s) cannot be read. Restore them, or remove their captions; "
+                f"`cliora inspect` lists them all.{listing}"
+            )
+        self._readable.update(pictures)
+
     def imported(self, pictures: Mapping[str, Picture], count: int) -> RegionStore:
         features = self.features
         assert features
@@ -49,6 +71,7 @@ class RegionInputs:
 
     def extracted(self, pictures: Mapping[str, Picture], extractor: Extractor, count: int) -> RegionStore:
         """Beside each store lies a list of its photographs' contents, so that the next takes over the unchanged."""
+        self.check_photographs(pictures)
         series = f"regions-{fingerprint(extractor_key(extractor), count)}"
         wanted = {image: self.contents.get(image) for image in pictures}
 
@@ -71,8 +94,35 @@ class RegionInputs:
 
 
 def extractor_key(extractor: Extractor) -> str:
-    """Names an extractor's features: its name, its code, and any numbers and words among its public attributes."""
-    plain = str | int | float | tuple
-    options = {key: x for key, x in vars(extractor).items() if key[0] != "_" and isinstance(x, plain)}
+    """Names an extractor's features: its name, its code, and the data among its public attributes."""
     code = extractor if isfunction(extractor) else type(extractor)
-    return code_fingerprint(code, regions_of, Picture, extractor.name, tuple(sorted(options.items())))
+    return code_fingerprint(code, regions_of, Picture, extractor.name, _attributes(extractor))
+
+
+def _attributes(owner: object) -> tuple:
+    """What a property has cached is left out, and so is a network, which may be loaded only on first use."""
+    public = (item for item in sorted(vars(owner).items()) if item[0][0] != "_")
+    given = (item for item in public if not isinstance(getattr(type(owner), item[0], None), cached_property))
+    return tuple((name, data) for name, value in given if (data := _data(value)) is not None)
+
+
+def _data(value: Any) -> Any:
+    """`value` as it stands now, with the content of any file or folder that it names. None if it is no data."""
+    if isinstance(value, Mapping):
+        return tuple(map(_data, value.items()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return tuple(map(_data, value if isinstance(value, list | tuple) else sorted(value, key=repr)))
+    if is_dataclass(value) or isinstance(value, SimpleNamespace):
+        return _attributes(value) if hasattr(value, "__dict__") else repr(value)
+    if isinstance(value, Path | str):
+        with suppress(OSError, RuntimeError):  # most text is no path
+            path = Path(value).expanduser()
+            is_folder = path.is_dir() and (isinstance(value, Path) or len(path.parts) > 1)  # but not the word "data"
+            files = filter(Path.is_file, sorted(path.iterdir()) if is_folder else [path])
+            return value, *(_content(file, file.stat().st_ctime_ns, file.stat().st_size) for file in files)
+    return value if isinstance(value, _VALUES) else None
+
+
+@cache
+def _content(path: Path, _changed: int, _size: int) -> str:
+    return file_fingerprint(path)
