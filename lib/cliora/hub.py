@@ -28,14 +28,21 @@ def pretrained(kind: str, name: str, model_type: str | None = None) -> Any:
 
     A model on the hub may be named ``owner/model@revision``. Once it is cached, the hub is not asked again.
     """
+    from huggingface_hub import try_to_load_from_cache
+
     if model_type and (found := pretrained("AutoConfig", name).model_type) != model_type:
         raise InputError(f"{name}: holds a model of type {found}, but one of type {model_type} is needed")
+    source, _, revision = name.partition("@")
+    revision = revision or REVISIONS.get(name, "main")
     try:
-        if not Path(name).is_dir():
-            with suppress(OSError, ValueError):  # not all of it is cached
-                return _load(kind, name, local_files_only=True)
-            log.info("downloading %s (%s) from the model hub", name, kind.removeprefix("Auto"))
-        return _load(kind, name, local_files_only=False)
+        if Path(name).is_dir():
+            return _load(kind, name)
+        # As a folder, because even `local_files_only` lets the hub's client make a request.
+        with suppress(Exception):  # not all of it is cached
+            if isinstance(config := try_to_load_from_cache(source, "config.json", revision=revision), str):
+                return _load(kind, str(Path(config).parent))
+        log.info("downloading %s (%s) from the model hub", name, kind.removeprefix("Auto"))
+        return _load(kind, source, revision=revision)
     except InputError:
         raise
     except Exception as error:  # the network and each format of weights raise their own kinds
@@ -47,20 +54,18 @@ def pretrained(kind: str, name: str, model_type: str | None = None) -> Any:
         raise InputError(f"cannot load the pretrained model {name!r}. {advice}. Cause: {cause}") from error
 
 
-def _load(kind: str, name: str, local_files_only: bool) -> Any:
+def _load(kind: str, name: str, **where: str) -> Any:
     import transformers  # slow to import, and seldom needed
 
-    source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-    where = {"revision": revision or REVISIONS.get(name, "main"), "local_files_only": local_files_only}
     load = getattr(transformers, kind).from_pretrained
     with _quiet(transformers.logging):
         if kind in ("AutoConfig", "AutoTokenizer"):
-            loaded = load(source, **where)
+            loaded = load(name, **where)
             # Without its files, transformers makes a tokenizer that reads every word as unknown.
             if kind == "AutoTokenizer" and len(loaded) <= len(loaded.all_special_ids) + 2:
                 raise InputError(f"{name}: has no tokenizer; put the model's tokenizer.json beside its weights")
             return loaded
-        model, report = load(source, dtype="float32", output_loading_info=True, **where)
+        model, report = load(name, dtype="float32", output_loading_info=True, **where)
     # transformers draws what is missing at random. Text encoders often come without two parts that nothing here runs.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
         raise InputError(f"{name}: lacks {len(missing)} of the weights of its model, such as {missing[0]}")
