@@ -109,9 +109,9 @@ def test_one_row_of_utf8_among_many_of_a_code_page_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("body", ["(S (NP a dog) runs)", '{"caption": "a dog runs"}', "image,caption\n1,a dog runs"])
-def test_markdown_fences_are_no_text(body, tmp_path):
-    (tmp_path / "a.txt").write_text(f"```text\n{body}\n```\n")
-    assert texts(tmp_path / "a.txt") == ["a dog runs"]
+def test_markdown_fences_and_colours_are_no_text(body, tmp_path):
+    (tmp_path / "a.txt").write_text(f"```text\n\x1b[32m{body}\x1b[0m\n```\n")
+    assert texts(tmp_path / "a.txt", encoding="utf-8") == ["a dog runs"]
 
 
 def test_an_endless_line_is_refused_in_little_memory(tmp_path):

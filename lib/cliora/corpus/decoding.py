@@ -16,7 +16,7 @@ from cliora.storage import require
 
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 LONGEST_LINE, _LONGEST_JSON_LINE = 8_000_000, 250_000_000  # bytes; COCO's and Karpathy's files are one line each
-_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # Markdown's, around what was copied from a page or a chat
+_PASTED = re.compile(r"^```\w* *$|\x1b\[[\d;]*m", re.MULTILINE)  # Markdown's fences, and a terminal's colours
 _ADVICE = "Save it as UTF-8, or name its encoding (--encoding, or the parameter encoding), such as gbk or cp1251"
 
 
@@ -77,7 +77,7 @@ class TextFile:
     """A file's `lines`, with its `path` for messages."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, self.lines = path, _FENCE.sub("", read_text(path, encoding)).split("\n")
+        self.path, self.lines = path, _PASTED.sub("", read_text(path, encoding)).split("\n")
 
     def filled(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, stripped, each with its number from 1."""

@@ -48,7 +48,7 @@ def find_fields(names: Iterable[str]) -> dict[str, str]:
 @lru_cache
 def _plain(name: str) -> str:
     """``Caption 2`` is ``caption``, but ``image2`` is not ``image``."""
-    return re.sub(r"[\W_]", "", re.sub(r"^(caption|sentence)[\W_]*\d+$", r"\1", name.lower()))
+    return re.sub(r"[\W_]", "", re.sub(r"^(caption|sentence)[\W_]*\d+$", r"\1", name.strip().lower()))
 
 
 def captions_of_records(records: Iterable[tuple[str, dict]]) -> Iterator[Caption]:
