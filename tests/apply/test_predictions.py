@@ -49,6 +49,7 @@ def read_predictions(path, captions):
         ([GOAT, COOKS], [COOKS_BRACKETS.replace("cooks", "<unk>"), GOAT_BRACKETS], 66.67, 66.07),
         ([GOAT, COOKS], ["# epoch 9", {"tree": GOAT_TREE}, {"tree": COOKS_TREE}], 66.67, 66.07),
         ([GOAT, COOKS], [[{"tree": GOAT_TREE}, {"tree": COOKS_TREE}]], 66.67, 66.07),
+        ([GOAT, COOKS], ["```text", GOAT_BRACKETS, COOKS_BRACKETS, "```"], 66.67, 66.07),
         ([COOKS], [{"tokens": ["Two ", "cooks", "stand", "in", "a", "kitchen"], "spans": [[0.0, 2.0]]}], 40, 40),
         ([GOAT, COOKS], [f"( {GOAT} )", "(())"], 60, 50),
         ([GOAT, SUNSET, COOKS], [f"( {GOAT} )", "(())"], 60, 66.67),
