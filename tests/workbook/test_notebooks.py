@@ -1,16 +1,28 @@
+import ast
+import inspect
+import re
 import subprocess
 import sys
+import textwrap
 
 import nbformat
 import pytest
 
-from cliora import ClioraError
+from cliora import ClioraError, figures
 from cliora.evaluation import read_results
-from cliora.systems.catalogue import ABLATIONS
-from cliora.workbook import Settings
+from cliora.models import Cliora, losses
+from cliora.systems.catalogue import ABLATIONS, ADDITIONS
+from cliora.workbook import Settings, Study
 from cliora.workbook.artefacts import claim
 from cliora.workbook.execution import Job, execute
 from cliora.workbook.runner import bundled_notebooks, find_notebook
+
+
+def shown(out, name):
+    """All the text of a notebook that has run into the folder `out`."""
+    cells = nbformat.read(out / "notebooks" / f"{name}.ipynb", 4).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    return "\n".join(output.get("text") or output.data.get("text/markdown", "") for output in outputs)
 
 
 @pytest.mark.parametrize("path", bundled_notebooks(), ids=lambda path: path.stem)
@@ -25,6 +37,20 @@ def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
     assert path.stat().st_size < 500_000
 
 
+def test_notebooks_4_and_5_show_the_whole_of_the_papers_model(monkeypatch):
+    displayed = []
+    monkeypatch.setattr(figures.teaching, "display", lambda markdown: displayed.append(markdown.data))
+    for name in ("diora", "cliora"):
+        for cell in nbformat.read(find_notebook(name), 4).cells:
+            if cell.source.startswith("figures.show_source("):
+                exec(cell.source, {"figures": figures, "Cliora": Cliora, "losses": losses})
+    source = inspect.getsource(inspect.getmodule(Cliora))
+    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    texts = [textwrap.dedent(ast.get_source_segment(source, node, padded=True)) for node in functions]
+    assert len(texts) > 20
+    assert [text.partition("\n")[0] for text in texts if text not in "".join(displayed)] == []
+
+
 def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch, request):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)  # so two run side by side
     out = tmp_path / "a {b} 'c'"
@@ -36,12 +62,23 @@ def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch, req
     expected |= {(recipe.system, name) for name, recipe in ABLATIONS.items()}
     expected |= {(system, "default") for system in ("cpcfg", "vcpcfg", "vgnsl", "vgnsl_hi", "ensemble")}
     expected |= {("diora_maf_star", "default"), ("diora", "random_words"), ("cliora", "random_words")}
+    expected |= {(system, "default") for system in ("diora_plus", "cliora_plus", "diora_plus_maf_star")}
+    expected |= {("cliora_plus", name) for name in (*ADDITIONS, "geometry")}
     assert {"maf", "maf_star", "vlgrammar", "lpcfg", "vpcfg"} <= set(results.system)
     for split in ("val", "test"):
         assert expected <= set(zip(f1.system[f1.split == split], f1.variant[f1.split == split], strict=True))
     assert results.value.between(0, 100).all()
-    for pattern, count in (("*.pdf", 13), ("*.png", 12), ("*.md", 8), ("*.tex", 10)):
+    for pattern, count in (("*.pdf", 13), ("*.png", 12), ("*.md", 9), ("*.tex", 11)):
         assert len(list(out.glob(pattern))) == count
+    assert all(own.label in (out / "plus.md").read_text() for own in ADDITIONS.values())
+    for table in ("table2", "table3"):  # both models, each with its gain and an interval
+        assert re.findall(r"^\| (CLIORA\+?) \|.*\[", (out / f"{table}.md").read_text(), re.M) == ["CLIORA", "CLIORA+"]
+
+    loop = shown(out, "05_cliora")
+    by_hand, library = (re.search(f"{who}: +(.*)", loop)[1].split() for who in ("By hand", "The library"))
+    assert [*map(float, by_hand)] == pytest.approx([*map(float, library)], rel=0.02)
+    before, after = map(float, re.search(r"Grounding \(%\): from (\S+) to (\S+)", loop).groups())
+    assert after > before + 10
     assert not (out / "earlier").exists()  # so every kernel gave the code the same name
     assert "Induced trees" in request.getfixturevalue("compile_paper")(out / "paper.tex")
 
@@ -80,13 +117,29 @@ def test_a_users_copy_takes_its_own_parameter_a_file_of_systems_and_a_sweep(clio
     notebook.cells[1].source += "\ntemperature = 1"
     notebook.cells.append(nbformat.v4.new_code_cell("assert temperature == 0.5"))
     nbformat.write(notebook, tmp_path / "mine.ipynb")
-    given = {"temperature": 0.5, "artefacts": quick_artefacts, "sweep": "gamma=0,1", "ablations": "flf"}
+    given = {"temperature": 0.5, "artefacts": quick_artefacts, "sweep": "gamma=0,1"}
+    given["ablations"] = "flf,geometry,geometry_shuffled"
     given["systems"] = find_notebook("ablations").parents[1] / "examples" / "own_fusion.py"
     options = [word for pair in given.items() for word in ("-p", *pair)]
     cliora("run", tmp_path / "mine.ipynb", "--preset", "quick", "--out", tmp_path, *options)
     variants = set(read_results(tmp_path).variant)
-    assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion"}
+    assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion", "geometry", "geometry_shuffled"}
+    results = read_results(tmp_path).query("split == 'test' and metric == 'attachment_accuracy'").set_index("variant")
+    for label, variant in ("CLIORA+ with geometry", "geometry"), ("The same, shuffled images", "geometry_shuffled"):
+        assert f"| {label} | {results.value[variant]:.1f} |" in shown(tmp_path, "mine").replace("*", "")
     assert (tmp_path / "sweep_gamma.pdf").exists() and "averaged" in (tmp_path / "systems.md").read_text()
+
+
+def test_captions_alone_give_both_dioras_and_no_score_of_the_scenes_in_the_log(
+    cliora, scenes, quick_artefacts, tmp_path
+):
+    captions = Study(Settings(data=scenes, out=tmp_path / "read")).corpus.splits["train"]
+    (tmp_path / "mine.txt").write_text("".join(" ".join(caption.tokens) + "\n" for caption in captions))
+    options = "--preset", "quick", "-p", "word_vectors", "contexts", "-p", "artefacts", quick_artefacts
+    cliora("run", "ablations", "plus", "--data", tmp_path / "mine.txt", "--out", tmp_path / "out", *options)
+    assert set(read_results(tmp_path / "out", "curves").system) == {"diora", "diora_plus"}
+    assert "best_only" in set(read_results(tmp_path / "out" / "try").variant)
+    assert not re.search(r"seed 0: .*grounding", shown(tmp_path / "out", "06_ablations"))
 
 
 def test_a_failure_stops_the_notebooks_beside_it_and_after_it(tmp_path):

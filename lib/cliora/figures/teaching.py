@@ -3,6 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,12 @@ PORTRAIT_PROPOSALS = Path(__file__).with_name("portrait.npz")
 
 
 def show_source(*definitions: Any) -> None:
-    """Display the source of functions or classes, as it is now."""
-    source = "\n".join(f"# {own.__module__}\n{textwrap.dedent(inspect.getsource(own))}" for own in definitions)
+    """Display the source of functions, properties or classes as it is now, under the names of their modules."""
+    modules = groupby((getattr(own, "fget", own) for own in definitions), lambda own: own.__module__)
+    source = "\n".join(
+        f"# {module}\n" + "\n".join(textwrap.dedent(inspect.getsource(own)) for own in group)
+        for module, group in modules
+    )
     display(Markdown(f"``````python\n{source}``````"))  # longer than any fence in a docstring
 
 
@@ -40,7 +45,7 @@ def beside_flickr(report: Report, names: Sequence[str], metrics: Sequence[str]) 
     columns = [scores(sides[side], m, f"{title_of(m)}, {side}", ranked=False) for m in metrics for side in sides]
     caption = (
         f"This run's {split} split, beside the test split of our committed Flickr runs (laptop preset, default "
-        "formulation, punctuation removed). Over several seeds: the mean ± the unbiased deviation."
+        "settings, punctuation removed). Over several seeds: the mean ± the unbiased deviation."
     )
     return assemble(report, [caption], [("", names)], columns)
 
