@@ -42,10 +42,9 @@ def test_version_1_files_open_whole(fixtures, tmp_path):
     assert [history[0], history[1]["epoch"]] == [expected["first_epoch"], 2]
 
     for table, row in expected["rows"].items():
-        row = [{"cliora": "cliora_plus", "default": "english"}.get(x, x) if row[1] == "cliora" else x for x in row]
-        assert read_results(folder, table).to_numpy().tolist() == [
-            [{"continued": "plus_continued"}.get(x, x) for x in row]
-        ]
+        renamed = {"cliora": "cliora_plus", "default": "english", "continued": "plus_continued"}
+        row = [renamed.get(x, x) for x in row] if row[1] == "cliora" else row
+        assert read_results(folder, table).drop(columns="seeds", errors="ignore").to_numpy().tolist() == [row]
 
 
 def test_a_version_1_model_keeps_its_teacher_and_its_lexicon(fixtures):
@@ -112,10 +111,13 @@ def test_a_new_row_upgrades_an_old_folder_and_replaces_nothing_of_it(tmp_path):
     (tmp_path / "models").mkdir()
     for seed in (0, 1):
         (tmp_path / "models" / f"cliora-seed{seed}.safetensors").write_text(str(seed))
+    (tmp_path / ".drawn").write_text("table1.md\n")
+    (tmp_path / "table1.md").write_text("CLIORA 73.2")
     record(tmp_path, study, {"results": [("c", "cliora", "default", "val", 0, "ccrr", 9)]})
     found = read_results(tmp_path).set_index(["system", "variant", "seed"]).value.to_dict()
     assert found == {("cliora", "default", 0): 9, ("cliora_plus", "english", 0): 0, ("cliora_plus", "default", 1): 1}
-    models = {path.stem: path.read_text() for path in (tmp_path / "models").iterdir()}
+    models = {path.stem: path.read_text() for path in tmp_path.glob("models/*.safetensors")}
+    assert (tmp_path / "earlier" / "version-2" / "table1.md").read_text() == "CLIORA 73.2"
     assert models == {"cliora_plus-english-seed0": "0", "cliora_plus-seed1": "1"}
 
 

@@ -4,7 +4,9 @@ Until version 1 of a model and version 2 of a results folder, ``diora`` and ``cl
 formulation was `released` or `printed`, and one formulation held the fields of both.
 """
 
+import math
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 # The fields of CLIORA+, each with the value that switches it off.
@@ -66,6 +68,16 @@ def renamed_runs(config: dict[str, Any]) -> dict[str, str]:
     return {key: "/".join([*own[:-3], *_row(config, *own[-3:]), own[-1]]) for key, own in split.items()}
 
 
+def earlier_outputs(folder: Path) -> list[Path]:
+    """What an earlier release drew and executed in `folder`. It shows our model under the paper's name.
+
+    Whether the user has edited any of it cannot be told, so it is put away and not replaced.
+    """
+    drawn = (folder / ".drawn").read_text("utf-8").splitlines() if (folder / ".drawn").exists() else []
+    executed = [path for path in folder.glob("notebooks/*.ipynb") if b"injected-parameters" in path.read_bytes()]
+    return [*(folder / Path(name).name for name in (*drawn, ".drawn")), *folder.glob("skipped*.txt"), *executed]
+
+
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     runs, rows = {}, {}
     for old, new in renamed_runs(config).items():
@@ -105,28 +117,35 @@ def upgraded_table(table: str, frame: Any, config: dict[str, Any], results: Any)
         return upgraded
     over_ours = ~upgraded.system.isin(_SYSTEMS) & ~frame.variant.str.contains("released|printed")
     upgraded.loc[over_ours, "control"] = upgraded.control.replace(_NAMES)
-    return _widened(upgraded, results)
+    return _with_seeds(upgraded, results)
 
 
-def _widened(gains: Any, results: Any) -> Any:
-    """A version 1 interval covered the images alone. Add the seeds' spread in quadrature, which errs wide."""
-    import pandas as pd
+def _with_seeds(gains: Any, results: Any) -> Any:
+    """Fill in the column ``seeds``. Version 2 gave each seed a line, and version 1 only counted them."""
+    f1 = results[results.metric == "corpus_f1"].groupby(["system", "variant", "split"])
+    scores, gains = {key: own.set_index("seed").value for key, own in f1}, gains.copy()
+    for (_, *row, control), group in gains[gains.seeds == ""].groupby(list(gains.columns[:5])):
+        seeds = group.value[group.metric.str.startswith("seed_")].tolist()
+        if not seeds and tuple(row) in scores:
+            seeds, gains.loc[group.index, "value"] = _widened(group, scores, tuple(row), control)
+        gains.loc[group.index, "seeds"] = " ".join(str(int(seed)) for seed in sorted(seeds))
+    return gains
 
+
+def _widened(group: Any, scores: dict[tuple, Any], row: tuple, control: str) -> tuple[list[int], Any]:
+    """The seeds and the values of a version 1 gain.
+
+    Its interval covered the images alone, so the seeds' spread is added in quadrature, which errs on the wide side.
+    It did not name its control's variant: that is the one whose scores give its gain.
+    """
     from cliora.evaluation.intervals import seed_half_width
 
-    f1 = results[results.metric == "corpus_f1"].groupby(["system", "variant", "split"])
-    scores, groups = {key: own.set_index("seed").value for key, own in f1}, []
-    for (_, system, variant, split, control), group in gains.groupby(list(gains.columns[:5]), sort=False):
-        stored = dict(zip(group.metric, group.value, strict=True))
-        is_old = not any(name.startswith("seed_") for name in stored) and (system, variant, split) in scores
-        # It did not name its control's variant, which is the one whose scores give its gain.
-        named = [key for key in scores if key[0] == control or key[1].endswith(control.removeprefix("plus_"))]
-        for key in [key for key in named if is_old and key[2] == split]:
-            by_seed = (scores[system, variant, split] - scores[key]).dropna()
-            if len(by_seed) == stored.get("seeds") and abs(by_seed.mean() - stored["gain"]) <= 0.01:
-                half = (((stored["high"] - stored["low"]) / 2) ** 2 + seed_half_width(by_seed.to_numpy()) ** 2) ** 0.5
-                stored |= {"low": stored["gain"] - half, "high": stored["gain"] + half}
-                stored |= {f"seed_{seed}": seed for seed in by_seed.index}
-                break
-        groups += [(*group.iloc[0, :5], *pair) for pair in stored.items()]
-    return pd.DataFrame(groups, columns=gains.columns)
+    stored = dict(zip(group.metric, group.value, strict=True))
+    for system, variant, split in scores:
+        by_seed = (scores[row] - scores[system, variant, split]).dropna()
+        is_control = split == row[2] and (system == control or variant.endswith(control.removeprefix("plus_")))
+        if is_control and len(by_seed) == stored.get("seeds") and abs(by_seed.mean() - stored["gain"]) <= 0.01:
+            half = math.hypot((stored["high"] - stored["low"]) / 2, seed_half_width(by_seed.to_numpy()))
+            stored |= {"low": stored["gain"] - half, "high": stored["gain"] + half}
+            return list(by_seed.index), list(stored.values())
+    return [], group.value

@@ -1,15 +1,17 @@
-"""Writing files so that a crash leaves the old one whole, and naming artefacts by what they depend on."""
+"""Writing files so that no crash spoils one and nobody's work is replaced, and naming artefacts by their content."""
 
 import glob
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cliora.errors import ClioraError, InputError
+
+LEDGER = ".written"  # in a folder: the fingerprint and the name of each file that `own_file` has put there
 
 
 @contextmanager
@@ -42,16 +44,44 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_bytes(text.encode())
 
 
-def note_drawn(path: Path) -> None:
-    """List a table or a figure beside it, so that it can be put away when the results that it shows go stale."""
-    if (path.parent / "results.csv").exists() and path not in drawn_files(path.parent):
-        with (path.parent / ".drawn").open("a", encoding="utf-8") as listing:
-            print(path.name, file=listing)
+@contextmanager
+def own_file(path: Path) -> Iterator[Path]:
+    """`atomic`, for a file that a user may have made or edited: only what we wrote, as we wrote it, is replaced."""
+    check_own([path])
+    with atomic(path) as temporary:
+        yield temporary
+        check_own([path])
+        note_own(path, temporary)
 
 
-def drawn_files(folder: Path) -> list[Path]:
-    listing = folder / ".drawn"
-    return [folder / Path(name).name for name in listing.read_text("utf-8").splitlines()] if listing.exists() else []
+def note_own(path: Path, content: Path | None = None) -> None:
+    """Enter `path` in its folder's ledger, with the content that it has or is about to have."""
+    if (entry := (file_fingerprint(content or path), path.name)) not in _written(path.parent):
+        with (path.parent / LEDGER).open("a", encoding="utf-8") as ledger:
+            print(*entry, file=ledger)
+
+
+def check_own(paths: Iterable[Path]) -> None:
+    """Stop if `own_file` would refuse to replace any of these."""
+    if theirs := [str(path) for path in paths if path.exists() and not is_own(path)]:
+        raise InputError(
+            f"{', '.join(theirs)}: would be replaced, but was not written by cliora or has been changed since. "
+            "Move it or delete it, or choose another folder."
+        )
+
+
+def is_own(path: Path) -> bool:
+    return path.is_file() and (file_fingerprint(path), path.name) in _written(path.parent)
+
+
+def written_files(folder: Path) -> list[Path]:
+    """Those that `own_file` has put into `folder`, whatever has become of them."""
+    return sorted({folder / Path(name).name for _, name in _written(folder)})
+
+
+def _written(folder: Path) -> set[tuple[str, str]]:
+    lines = (folder / LEDGER).read_text("utf-8").splitlines() if (folder / LEDGER).exists() else []
+    return {line.partition(" ")[::2] for line in lines}
 
 
 def fingerprint(*parts: object) -> str:

@@ -79,6 +79,13 @@ def test_a_log_that_the_code_keeps_does_not_count():
     assert code_fingerprint(namespace["Mine"]) == before
 
 
+def test_a_dictionary_that_the_code_reads_counts_though_it_was_empty_at_first():
+    namespace = defined("OPTIONS = {}\ndef f(): return OPTIONS.get('gamma', 1)")
+    before = code_fingerprint(namespace["f"])
+    namespace["OPTIONS"]["gamma"] = 0
+    assert code_fingerprint(namespace["f"]) != before
+
+
 def test_a_neighbouring_file_counts_however_it_is_imported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     names = set()

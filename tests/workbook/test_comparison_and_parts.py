@@ -88,7 +88,9 @@ def test_combined_rows_and_intervals_agree_with_their_parts(study):
 
     assert (value("diora_maf_star") == value("diora")).all()
     assert (value("diora_maf_star", "grounding_accuracy") == value("maf_star", "grounding_accuracy")).all()
-    assert value("cliora", "gain", "gains") == pytest.approx((value("cliora") - value("continued")).mean(), abs=1e-3)
+    assert report.gain("cliora", "continued", "val")["gain"] == pytest.approx(
+        (value("cliora") - value("continued")).mean(), abs=1e-3
+    )
     assert members and value("ensemble") >= max(*value("cliora"), *value("diora"), *value("cpcfg"))
     table = paper_tables(report)["table1"]
     assert ("VC-PCFG", "–", "–", "–", "26.3 ± 2.1") in table.rows  # not run, so quoted only
@@ -138,10 +140,10 @@ def test_the_papers_model_is_helped_without_training_again(study, models):
         pass
 
     own, helped = study(), study(decoding="helped")
-    for system in ("cliora", SYSTEMS["cliora"].vary("own", model=Own)):
+    for system in ("cliora", SYSTEMS["cliora"].vary("mine", model=Own)):
         own.train(system)
         before = models()
         assert all("helped" in variant for variant in helped.train(system).variant) and models() == before
         for parse in helped.parses(system):  # a phrase has its last word's box
             assert parse.ground((0, 2)) == parse.word_boxes[1]
-    assert isinstance(helped.model("own"), Own)
+    assert isinstance(helped.model("mine"), Own)

@@ -102,7 +102,7 @@ def test_a_grid_trains_what_differs_and_decodes_the_rest(study, models):
     [
         ("dim=4,6", "cliora", lambda checkpoint: checkpoint.model.config.dim),
         ("region_count=1,2", "cliora", lambda checkpoint: checkpoint.record["region_count"]),
-        ("cliora_rate=0.5,0.25", "cliora", lambda checkpoint: checkpoint.record["schedule"]["rate"]),
+        ("cliora_rate=0.002,0.001", "cliora", lambda checkpoint: checkpoint.record["schedule"]["rate"]),
         ("pcfg_nonterminals=2,3", "cpcfg", lambda checkpoint: checkpoint.model.config.nonterminals),
     ],
 )

@@ -9,10 +9,10 @@ from PIL import Image
 from cliora import InputError, figures
 from cliora.comparison import CompoundPcfg
 from cliora.evaluation import read_results
+from cliora.figures.style import save_text
 from cliora.models import Cliora
 from cliora.models import cliora as cliora_module
 from cliora.regions import BlobExtractor
-from cliora.storage import note_drawn
 from cliora.systems import SYSTEMS
 from cliora.vlgrammar.objects import write_objects
 from cliora.workbook import PartStudy, Settings, Study
@@ -95,8 +95,7 @@ def test_one_changed_photograph_is_extracted_again_and_its_rows_are_put_away(fro
     make, seen = from_pixels
     (own := make()).train("cliora", "flf")
     own.record_region_bounds()
-    (figure := tmp_path / "out" / "ablations.pdf").write_text("drawn from the old rows")
-    note_drawn(figure)
+    figure = save_text("drawn from the old rows", tmp_path / "out", "ablations.pdf")
     (tmp_path / "out" / "notes.md").write_text("the user's")
     before, extracted = own.regions["train00003"], sum(seen)
     Image.open(path := scenes / "images" / "train00003.png").rotate(90).save(path)
@@ -105,7 +104,7 @@ def test_one_changed_photograph_is_extracted_again_and_its_rows_are_put_away(fro
     assert set(own.stale().values()) == {"the photographs"}
     own.train("diora")
     assert set(read_results(tmp_path / "out").system) == {"diora"} and read_results(tmp_path / "out", "bounds").empty
-    assert [path.name[:5] for path in (tmp_path / "out" / "models").iterdir()] == ["diora"]
+    assert [path.name[:5] for path in tmp_path.glob("out/models/*.safetensors")] == ["diora"]
     (shelf,) = (tmp_path / "out" / "earlier").iterdir()
     assert read_results(shelf).variant.nunique() == 2 and len(list(shelf.glob("models/cliora*"))) == 1
     assert (shelf / figure.name).exists() and not figure.exists() and (tmp_path / "out" / "notes.md").exists()

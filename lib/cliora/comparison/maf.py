@@ -1,7 +1,7 @@
 """Grounders without a tree: MAF (Wang et al., 2020), and MAF*, which the CLIORA paper derives from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -27,10 +27,10 @@ class MafConfig:
     # MAF only. Its scores are plain dot products, so the inputs' lengths weigh the labels against the features.
     word_length: float = parameter(6.0, "the first length of a word's vector; GloVe's is about 6")
     feature_scale: float = parameter(1.0, "multiplies the projected features")
-    # Not in the papers: the help that `Formulation` has under the same names.
-    relative_prior: float = 0.0
-    head_word: bool = False
-    plural_boxes: int = 1
+    # Not in the papers: the help that `plus.Decoders` has under the same names.
+    relative_prior: float = field(default=0.0, metadata={"helps": ("boxes", "a prior for large boxes")})
+    head_word: bool = field(default=False, metadata={"helps": ("boxes", "the last word as head")})
+    plural_boxes: int = field(default=1, metadata={"helps": ("boxes", "unions for plurals"), "off": 1})
 
 
 class _WordMatcher(Model):
@@ -97,7 +97,7 @@ class MafStar(_WordMatcher):
 class Maf(_WordMatcher):
     """MAF as released. **It trains on reference phrase boundaries**, and reads the detector's labels."""
 
-    kind = "maf"
+    kind, supervision = "maf", (("boxes", "any names that a supervised detector gave the regions"),)
 
     @classmethod
     def unused(cls, *, regions: bool) -> tuple[str, ...]:

@@ -32,9 +32,22 @@ class PcfgConfig:
     joint_dim: int = parameter(512, "VC-PCFG: of the space in which spans meet images")
     alignment_weight: float = parameter(0.01, "VC-PCFG: of the loss that matches spans to images")
     margin: float = parameter(0.2, "VC-PCFG: of that loss's hinge")
-    head_initial: float = parameter(0.0, "not in the papers: a right-branching start; from about 10, a ban on the left")
-    minimum_risk: bool = parameter(False, "the tree with the most expected spans; the papers decode by Viterbi")
-    right_edge: float = 0.0  # not in the papers: under minimum risk, a bonus for spans that end the caption
+    head_initial: float = parameter(
+        0.0,
+        "not in the papers: a right-branching start; from about 10, a ban on the left",
+        helps=("trees", "a right-branching start"),
+    )
+    minimum_risk: bool = parameter(
+        False,
+        "the tree with the most expected spans; the papers decode by Viterbi",
+        helps=("trees", "minimum-risk decoding"),
+    )
+    right_edge: float = parameter(
+        0.0,
+        "not in the papers: a bonus for spans that end the caption",
+        needs="minimum_risk",
+        helps=("trees", "a right-edge bonus"),
+    )
 
 
 class CompoundPcfg(Model):

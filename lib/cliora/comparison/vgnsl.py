@@ -23,7 +23,9 @@ class VgnslConfig:
     dim: int = parameter(512, "the size of a constituent's vector")
     hidden: int = parameter(128, "of the network that scores neighbours")
     margin: float = parameter(0.2, "of the hinge that matches constituents to images")
-    head_initial: float = 0.0  # how much an abstract right child lowers the reward; +HI has 20
+    head_initial: float = parameter(
+        0.0, "how much an abstract right child lowers the reward; +HI has 20", helps=("trees", "a head-initial reward")
+    )
 
 
 class Merge(NamedTuple):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,9 @@ from cliora.evaluation.results import (
     stored_config,
     write_table,
 )
-from cliora.migration import renamed_runs
+from cliora.migration import earlier_outputs, renamed_runs
 from cliora.progress import log
-from cliora.storage import drawn_files, fingerprint, write_text
+from cliora.storage import fingerprint, is_own, note_own, write_text, written_files
 
 Key = tuple[str, str, str]  # a row's corpus, system and variant
 Current = Callable[[str], str | None]  # today's fingerprint of a source, if it is known
@@ -46,10 +46,9 @@ def record(
     `described` gives each row's ``name``, ``label`` and ``sources``, the fingerprints of what it was made from. Rows
     of another study of this topic, and rows whose sources have changed, move to ``earlier/`` first.
     """
+    open_for_writing(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".results.lock"):
-        if (stored := stored_config(folder)).get("version", VERSION) != VERSION:
-            _upgrade(folder, stored)
         config: dict[str, Any] = {"format": KIND, "version": VERSION, topic: study, "runs": {}, "rows": {}}
         config |= read_config(folder) | {"version": VERSION}
         if config[topic] != study:
@@ -88,14 +87,25 @@ def model_copy(folder: Path, system: str, variant: str, seed: int | str) -> Path
     return folder / "models" / f"{name}.safetensors"
 
 
-def _upgrade(folder: Path, stored: dict[str, Any]) -> None:
-    """Rewrite an earlier version's folder as it is read. If this is cut short, it can be done again."""
-    for table, frame in _tables(folder).items():
-        write_table(folder, table, frame)
-    for old, new in renamed_runs(stored).items():
-        if (model := model_copy(folder, *old.split("/")[-3:])).exists():
-            model.rename(model_copy(folder, *new.split("/")[-3:]))
-    _write_config(folder, read_config(folder) | {"version": VERSION})
+def open_for_writing(folder: Path) -> None:
+    """Refuse a folder whose tables are not ours, and rewrite an earlier version's as it is read.
+
+    If that is cut short, it can be done again.
+    """
+    if not (stored := stored_config(folder)):
+        _tables(folder)  # without our config.json, only their headers can vouch for them
+    if stored.get("version", VERSION) == VERSION:
+        return
+    with FileLock(folder / ".results.lock"):
+        if (stored := stored_config(folder))["version"] == VERSION:  # another process came first
+            return
+        for table, frame in _tables(folder).items():
+            write_table(folder, table, frame)
+        for old, new in renamed_runs(stored).items():
+            if (model := model_copy(folder, *old.split("/")[-3:])).exists():
+                note_own(model.rename(model_copy(folder, *new.split("/")[-3:])))
+        _move(earlier_outputs(folder), folder, folder / "earlier" / f"version-{stored['version']}")
+        _write_config(folder, read_config(folder) | {"version": VERSION})
 
 
 def _write_config(folder: Path, config: dict[str, Any]) -> None:
@@ -133,13 +143,17 @@ def _set_aside(folder: Path, config: dict[str, Any], keys: set[Key], reason: str
         )
         write_table(shelf, table, frame[gone])
         write_table(folder, table, frame[~gone])
-    files = [file for file in drawn_files(folder) if keys & parts and "parts" in file.stem]
-    files += [file for file in drawn_files(folder) if keys - parts and "parts" not in file.stem]
+    drawn = [file for file in written_files(folder) if file.suffix != ".txt" and is_own(file)]
+    files = [file for file in drawn if (keys & parts if "parts" in file.stem else keys - parts)]
     prefixes = {"/".join(key if key in parts else key[1:]) for key in keys}
     for run in [run for run in config["runs"] if run.rpartition("/")[0] in prefixes]:
         del config["runs"][run]
         files.append(model_copy(folder, *run.split("/")[-3:]))
+    _move(files, folder, shelf)
+    log.warning("of %s, these rows %s, and are now in %s: %s", folder, reason, shelf, sorted(map("/".join, keys)))
+
+
+def _move(files: Iterable[Path], folder: Path, shelf: Path) -> None:
     for file in filter(Path.exists, files):
-        (target := shelf / file.relative_to(folder)).parent.mkdir(exist_ok=True)
+        (target := shelf / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(file, target)
-    log.warning("%d rows of %s %s. They are now in %s", len(keys), folder, reason, shelf)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ TABLES = {
     "curves": (("corpus", "system", "variant", "seed", "epoch", "metric", "value"), 4),
     "steps": (("corpus", "system", "variant", "seed", "epochs", "metric", "value"), 4),
     "bounds": (("corpus", "system", "variant", "split", "metric", "value"), 4),
-    "gains": (("corpus", "system", "variant", "split", "control", "metric", "value"), 5),
+    "gains": (("corpus", "system", "variant", "split", "control", "seeds", "metric", "value"), 6),
     "constituents": (("corpus", "variant", "split", "label", "length", "value"), 3),
 }
 _NUMBERS = {"seed": int, "epoch": int, "length": int, "epochs": float, "value": float}
@@ -34,7 +35,8 @@ def read_results(folder: str | Path, table: str = "results") -> pd.DataFrame:
 
     ``results.csv`` must exist; another table that does not is empty.
     """
-    config, frame = stored_config(Path(folder)), _stored_table(Path(folder), table)
+    config = stored_config(Path(folder))
+    frame = _stored_table(Path(folder), table)
     if config.get("version", VERSION) == VERSION:
         return frame
     return upgraded_table(table, frame, config, read_results(folder) if table == "gains" else frame)
@@ -48,6 +50,8 @@ def _stored_table(folder: Path, table: str) -> pd.DataFrame:
         frame = pd.read_csv(require(path), dtype=str, keep_default_na=False, skip_blank_lines=False)
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not a UTF-8 CSV table ({str(error).strip()})") from error
+    if table == "gains" and "seeds" not in frame:  # `upgraded_table` fills it in
+        frame["seeds"] = ""
     if sorted(frame.columns) != sorted(columns):
         raise InputError(f"{path}, line 1: expected a comma-separated file with the header {','.join(columns)}")
     frame = frame[columns].map(cache(lambda cell: _ESCAPED.sub("", cell.strip())))
@@ -63,6 +67,11 @@ def _stored_table(folder: Path, table: str) -> pd.DataFrame:
             raise InputError(f"{path}, line {row + 2}: {frame[column][row]!r} is not a valid {column}")
         frame[column] = numbers.astype(_NUMBERS[column])
     return frame.reset_index(drop=True)
+
+
+def seeds_cell(seeds: Iterable[int]) -> str:
+    """The seeds of a gain, as ``gains.csv`` lists them."""
+    return " ".join(map(str, sorted(seeds)))
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:

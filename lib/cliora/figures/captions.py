@@ -1,6 +1,5 @@
 """What tables and plots call each metric, and how a caption names the runs behind them."""
 
-import re
 from collections.abc import Collection
 
 import pandas as pd
@@ -18,18 +17,6 @@ _TITLES = {
     "ccrr": "CCRR",
     "attachment_accuracy": "Attachment",
     "reconstruction": "Reconstruction loss",
-}
-# By configuration field: the metrics that it acts on, its value when off, and its name.
-_PRIORS = {
-    "right_edge": ("f1", 0, "a right-edge bonus"),
-    "teacher_weight": ("f1", 0, "an induced grammar as teacher"),
-    "head_initial": ("f1", 0, "a right-branching start"),
-    "region_prior": ("grounding", 0, "a box prior"),
-    "relative_prior": ("grounding", 0, "a box prior"),
-    "head_word": ("grounding", False, "the last word as head"),
-    "plural_boxes": ("grounding", 1, "unions for plurals"),
-    "label_weight": ("grounding", 0, "a loss on the names that a supervised detector gives its regions"),
-    "lexicon": ("grounding", False, "learned heads and plurals"),
 }
 
 
@@ -65,18 +52,15 @@ def protocol(report: Report, metrics: Collection[str]) -> str:
 
 
 def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> str:
-    """Which of these rows have a prior or other help that their papers lack; or nothing."""
-    names = [name.removesuffix("_maf_star") for name in names]
-    models, clauses = {report.row(name).label: report.model(name) for name in names}, dict[str, list[str]]()
-    for field, (on, neutral, words) in _PRIORS.items():
-        having = [label for label, model in models.items() if model.get(field, neutral) != neutral]
-        having = [label for label in having if on == "f1" or models[label].get("feature_dim")]  # DIORA has no boxes
-        # VG-NSL+HI's is in its name. A system's variants go by the system.
-        having = [re.split("[,†]", label)[0] for label in having if not label.endswith("+HI")]
-        if having and any(on in metric or metric == "ccrr" for metric in metrics):
-            clauses.setdefault(_listed([*dict.fromkeys(having)]), []).append(words)
-    said = "; ".join(f"{_listed(words)} in {systems}" for systems, words in clauses.items())
-    return f"Help that the papers' models lack: {said}." if said else ""
+    """The help and the supervision that these rows declare, as far as it bears on these metrics; or nothing."""
+    kinds = {"boxes" if "grounding" in metric else "trees" for metric in metrics}
+    kinds |= {"boxes"} if "ccrr" in metrics else set()
+    having: dict[str, list[str]] = {}
+    for name in names:
+        if found := [words for kind, words in report.help(name) if kind in kinds]:
+            having.setdefault(_listed([*dict.fromkeys(found)]), []).append(report.row(name).label)
+    said = "; ".join(f"{_listed(labels)}: {words}" for words, labels in having.items())
+    return f"Extra help and supervision. {said}." if said else ""
 
 
 def dagger(names: Collection[str]) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cliora.errors import InputError, unknown_name
-from cliora.figures.captions import HEADLINE, caption, headlines, title_of
+from cliora.figures.captions import HEADLINE, caption, headlines, priors, title_of
 from cliora.figures.latex import Typeset, escape
 from cliora.figures.report import Report, listed
 from cliora.figures.series import TICKS, draw_dots, legend, panels
@@ -41,6 +41,7 @@ def gather(
     for title, report in reports.items():
         rows = report.scores([name for name in wanted if name in BUILT_IN or name in report.own], split)
         basis = "; ".join(filter(None, [f"{report.corpus}, {split} split", report.basis(rows)]))
+        basis += f". {helped.removesuffix('.')}" if (helped := priors(report, rows.name.unique(), HEADLINE)) else ""
         own_labels = [labels.get(name, label) for name, label in zip(rows.name, rows.label, strict=True)]
         frames.append(rows.assign(source=title, basis=basis, label=own_labels))
     found = pd.concat(frames, ignore_index=True)

@@ -9,10 +9,10 @@ import pandas as pd
 
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation.intervals import gain_metric, seed_half_width
-from cliora.evaluation.results import PART_METRICS, TABLES, read_config, read_results
+from cliora.evaluation.results import PART_METRICS, TABLES, read_config, read_results, seeds_cell
 from cliora.progress import log
 from cliora.systems import System
-from cliora.systems.catalogue import BUILT_IN, JOINED, PART_SYSTEMS
+from cliora.systems.catalogue import BUILT_IN, JOINED, PART_SYSTEMS, SYSTEMS
 
 
 class Row(NamedTuple):
@@ -125,11 +125,17 @@ class Report:
         rows = rows.drop_duplicates(["corpus", "name", "seed", "metric"])
         return rows if metrics is None else rows[rows.metric.isin(metrics)]
 
-    def model(self, name: str) -> dict[str, Any]:
-        """A row's model configuration as it was recorded, with that of its formulation; empty if it has none."""
+    def help(self, name: str) -> list[tuple[str, str]]:
+        """`System.help` of a row, by its configuration as it was recorded."""
+        if name in self.own:
+            return [tuple(own) for own in self.own[name].get("help", ())]
+        if name in JOINED:
+            return [own for member in JOINED[name].members for own in self.help(member.name)]
         prefix, runs = "{}/{}/".format(*self.row(name)), self._config.get("runs", {})
-        found: dict[str, Any] = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
-        return found | found.get("formulation", {})
+        config = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
+        if name == "ensemble":
+            return [("trees", "members chosen by the validation split's reference trees")]
+        return SYSTEMS[name].help(config) if name in SYSTEMS else []
 
     def paired(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` on one set of seeds, or an ablation would be one of seeds.
@@ -145,12 +151,13 @@ class Report:
 
     def gain(self, name: str, control: str, split: str, metric: str = "corpus_f1") -> dict[str, float] | None:
         """The ``gain`` of a row over `control`, and its interval ``low``, ``high``, if it is of the scores shown."""
-        found = self.rows([name], "gains", split=split, control=control).set_index("metric").value
+        gains = self._differences(name, control, split, metric)
+        stored = self.rows([name], "gains", split=split, control=control, seeds=seeds_cell(gains.index))
+        found = stored.set_index("metric").value
         if gain_metric(metric, "gain") not in found:
             return None
         gain = {part: found[gain_metric(metric, part)] for part in ("gain", "low", "high")}
-        gains, seeds = self._differences(name, control, split, metric), found[found.index.str.startswith("seed_")]
-        return gain if set(gains.index) == set(seeds) and abs(gains.mean() - gain["gain"]) <= 0.01 else None
+        return gain if abs(gains.mean() - gain["gain"]) <= 0.01 else None
 
     def seed_gain(self, name: str, control: str, split: str, metric: str = "corpus_f1") -> dict[str, float] | None:
         """`gain` from the scores alone, without the models: Student's interval over two seeds or more."""

@@ -19,7 +19,7 @@ from matplotlib.textpath import text_to_path
 from cliora.corpus.segmenting import CJK
 from cliora.errors import InputError, unknown_name
 from cliora.progress import log
-from cliora.storage import atomic, note_drawn, write_text
+from cliora.storage import own_file
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 GREY, INK, WRONG = "#9a9a9a", "#262626", "#c0262d"
@@ -154,15 +154,14 @@ def save_figure(figure: Figure, folder: str | Path, name: str, formats: Sequence
     notes = {"pdf": {"CreationDate": None, "Subject": caption}, "png": {"Description": caption}, "svg": {"Date": None}}
     for kind in formats:
         dots = 200 if kind == "png" else 300
-        with atomic(path := Path(folder) / f"{name}.{kind}") as file:
+        with own_file(Path(folder) / f"{name}.{kind}") as file:
             figure.savefig(file, format=kind, dpi=dots, bbox_inches="tight", pad_inches=0.01, metadata=notes.get(kind))
-        note_drawn(path)
 
 
 def save_text(text: str, folder: str | Path, name: str) -> Path:
     """Write a file that shows results, and so goes stale with them."""
-    write_text(path := Path(folder) / name, text)
-    note_drawn(path)
+    with own_file(path := Path(folder) / name) as file:
+        file.write_bytes(text.encode())
     return path
 
 

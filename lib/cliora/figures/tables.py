@@ -76,7 +76,8 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     metrics, sides = headlines(both), {"": both, "Reversed": both.assign(value=both.value_reversed)}
     columns = [scores(rows, metric, title, ranked=False) for metric in metrics for title, rows in sides.items()]
     subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
-    sentences = caption_of(forwards, subject, split, both), protocol(forwards, metrics)
+    sentences = [caption_of(forwards, subject, split, both), protocol(forwards, metrics)]
+    sentences.append(priors(forwards, both.name.unique(), metrics))
     return assemble(forwards, sentences, groups, [_seeds(both), *columns])
 
 
@@ -124,17 +125,22 @@ def _table(report: Report, layout: Layout) -> Table | None:
     first = "Accuracy" if metrics[0] == "grounding_accuracy" else title_of(metrics[0])
     columns = [_seeds(rows), scores(rows, metrics[0], first), *(scores(rows, metric) for metric in metrics[1:])]
     sentences = [caption_of(report, layout.subject, split, rows), protocol(report, metrics)]
-    sentences.append("" if ablation else priors(report, names, metrics))
+    # An ablation's label says what it lacks of the first row's help.
+    sentences.append(priors(report, [name for name in names if not ablation or name in (names[0], *further)], metrics))
 
     gains = _intervals({name: report.gain(name, control, split, metrics[0]) for name in names if control})
     interval = _coverage(rows)
-    if control and ablation and not gains:
-        gains = _intervals({name: report.seed_gain(name, control, split) for name in names if name != "diora"})
+    if control and not gains:
+        gains = _intervals(
+            {name: report.seed_gain(name, control, split, metrics[0]) for name in names if name != "diora"}
+        )
         interval = "a paired 95% interval over seeds alone"
     if gains:
         over = "extra steps" if control == "continued" else report.row(control).label
         columns.append(Column(f"Gain over {over}", gains))
         sentences.append(f"The gain is in {first}, with {interval}.")
+    elif control in names and len(names) > 1 and len(report.tables["gains"]):
+        sentences.append("No gains are recorded for these seeds: run the notebook that trains these rows with them.")
 
     benchmark = next((name for name, ours in _BENCHMARKS.items() if re.search(ours, report.corpus.lower())), "")
     quotes = _quotes(report, benchmark, layout, names if ablation else _names(groups))
@@ -158,7 +164,12 @@ def _own(report: Report) -> Table | None:
         columns += [scores(rows, metric), Column("Gain", _intervals(gains))]
     caption = caption_of(report, "Further systems, each under the one that it is compared with", split, rows)
     interval = f"Each gain has {_coverage(rows)}." if any(column.cells for column in columns[1::2]) else ""
-    return assemble(report, [caption, protocol(report, metrics), interval], groups, columns)
+    return assemble(
+        report,
+        [caption, protocol(report, metrics), priors(report, rows.name.unique(), metrics), interval],
+        groups,
+        columns,
+    )
 
 
 def _quotes(report: Report, benchmark: str, layout: Layout, names: Sequence[str]) -> dict[str, str]:

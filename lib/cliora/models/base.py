@@ -28,16 +28,18 @@ def parameter(default: Any, meaning: str, **facts: Any) -> Any:
 
     A float is at least zero and a whole number at least one, unless `facts` give ``ge``, ``gt``, ``le`` or ``lt``.
     With ``images=True`` it plays no part without regions, and with ``decoding=True`` none in training.
+    With ``needs="other"`` it acts only while that field is on. ``helps=("trees" or "boxes", words)`` is what a table
+    says of a row whose value is not ``off``, by default zero.
     """
     return field(default=default, metadata={"meaning": meaning} | facts)
 
 
-def marked(config_type: Any, fact: str) -> set[str]:
-    """The names of a configuration's fields, at any depth, that `parameter` declared with this `fact`."""
+def marked(config_type: Any, fact: str) -> dict[str, Any]:
+    """What `parameter` declared of those fields of a configuration, at any depth, that have this `fact`; by name."""
     if not is_dataclass(config_type):
-        return set()
-    inner = (marked(own.type, fact) for own in fields(config_type))
-    return {own.name for own in fields(config_type) if fact in own.metadata}.union(*inner)
+        return {}
+    found = {own.name: own.metadata for own in fields(config_type) if fact in own.metadata}
+    return found | {name: facts for own in fields(config_type) for name, facts in marked(own.type, fact).items()}
 
 
 class Model(nn.Module):
@@ -47,6 +49,8 @@ class Model(nn.Module):
     config_type: ClassVar[Any]  # the class of `config`
     kind: ClassVar[str]  # what its files call it. A subclass that declares none goes by its own name
     decoding: ClassVar[tuple[str, ...]] = ()  # the fields of `config` that training never reads
+    supervision: ClassVar[tuple[tuple[str, str], ...]] = ()  # like a field's ``helps``, for what it always has
+    known_words: Sequence[str] = ()  # its vocabulary, if it has been told
     takes_words = False  # whether `__init__` takes the word vectors and the vocabulary after the configuration
     parsed_together = 256  # the most captions to parse at once
     scheduled_epochs = math.inf  # the trainer sets it
@@ -56,7 +60,9 @@ class Model(nn.Module):
         cls.kind = vars(cls).get("kind", cls.__name__)
         if "config_type" in vars(cls) and "decoding" not in vars(cls):
             bases: list[Any] = [base for base in cls.__bases__ if hasattr(base, "config_type")]
-            new = marked(cls.config_type, "decoding").difference(*(marked(b.config_type, "decoding") for b in bases))
+            new = set(marked(cls.config_type, "decoding")).difference(
+                *(marked(b.config_type, "decoding") for b in bases)
+            )
             cls.decoding = tuple(sorted(new.union(*(base.decoding for base in bases))))
 
     @classmethod
@@ -71,6 +77,8 @@ class Model(nn.Module):
 
     def warm_start(self, source: "Model") -> None:
         """Copy every weight of `source`, usually a DIORA. Weights that it lacks stay as they are."""
+        if self.known_words and source.known_words and tuple(self.known_words) != tuple(source.known_words):
+            raise InputError("cannot warm-start from a model with another vocabulary")
         own = self.state_dict()
         for name, weight in source.state_dict().items():
             if name not in own or own[name].shape != weight.shape:

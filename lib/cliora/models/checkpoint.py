@@ -90,6 +90,7 @@ def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, con
             config = config or read_config(model_type.config_type, header["config"])
             model = model_type.build(config, None, header["words"])
         model.load_state_dict(weights)
+        model.known_words = tuple(header["words"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: holds a model that this release does not know ({error})") from error
     return Checkpoint(model.eval(), tuple(header["words"]), header["extractor"], header["record"])

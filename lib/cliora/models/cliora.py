@@ -22,7 +22,7 @@ class Cliora(Model):
 
     def __init__(self, config: ModelConfig, word_vectors: Tensor | None = None, words: Sequence[str] = ()) -> None:
         super().__init__()
-        self.config, dim = config, config.dim
+        self.config, self.known_words, dim = config, words, config.dim
         self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
         self.to_chart = nn.Linear(config.word_dim, dim, bias=False)  # P
         self.to_target = nn.Linear(config.word_dim, dim, bias=False)  # R

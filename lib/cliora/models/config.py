@@ -6,6 +6,10 @@ from typing import Literal
 from cliora.chart import Composition
 from cliora.models.base import parameter
 
+_FUSION = {"images": True, "needs": "feature_fusion"}
+_SPAN_LOSS = {"images": True, "needs": "score_fusion"}
+_WORD_LOSS = {"images": True, "needs": "word_loss"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Formulation:
@@ -17,19 +21,19 @@ class Formulation:
     score_rate: float = parameter(1.0, "W's learning rate, as a multiple of the other weights'")
     tanh_leaves: bool = parameter(True, "a leaf is N(tanh(affine(x))); otherwise N(x)")
     sibling_first: bool = parameter(True, "the outside pass composes (sibling, parent); otherwise the reverse")
-    gamma: float = parameter(1.0, "the paper's γ: the weight of the attended regions in Eq. 1", images=True)
-    attention_dropout: float = parameter(0.1, "on the attention of Eq. 1", lt=1, images=True)
+    gamma: float = parameter(1.0, "the paper's γ: the weight of the attended regions in Eq. 1", **_FUSION)
+    attention_dropout: float = parameter(0.1, "on the attention of Eq. 1", lt=1, **_FUSION)
     reconstruction_weight: float = parameter(1.0, "the paper's λ (Eq. 13): the weight of the reconstruction loss")
-    span_weight: float = parameter(1.0, "of the span loss (Eq. 10); 1 − λ in the paper", images=True)
-    word_weight: float = parameter(1.0, "of the word loss (Eq. 11); 1 − λ in the paper", images=True)
-    margin: float = parameter(0.2, "of the span loss's hinge", images=True)
+    span_weight: float = parameter(1.0, "of the span loss (Eq. 10); 1 − λ in the paper", **_SPAN_LOSS)
+    word_weight: float = parameter(1.0, "of the word loss (Eq. 11); 1 − λ in the paper", **_WORD_LOSS)
+    margin: float = parameter(0.2, "of the span loss's hinge", **_SPAN_LOSS)
     span_score: Literal["exp", "ratio"] = parameter(
-        "exp", "q is exp(s + t − s_root), or s·t / s_root (Eq. 20)", images=True
+        "exp", "q is exp(s + t − s_root), or s·t / s_root (Eq. 20)", **_SPAN_LOSS
     )
-    score_inside_hinge: bool = parameter(False, "q scales each similarity (Eq. 10); otherwise the hinge", images=True)
-    all_spans: bool = parameter(False, "the span loss covers every cell; otherwise the shortest half", images=True)
+    score_inside_hinge: bool = parameter(False, "q scales each similarity (Eq. 10); otherwise the hinge", **_SPAN_LOSS)
+    all_spans: bool = parameter(False, "the span loss covers every cell; otherwise the shortest half", **_SPAN_LOSS)
     shared_word_score: bool = parameter(False, "words meet regions through the chart's projections", images=True)
-    softmax_per_word: bool = parameter(False, "a softmax for each word (Eq. 11); otherwise each caption", images=True)
+    softmax_per_word: bool = parameter(False, "a softmax for each word (Eq. 11); otherwise each caption", **_WORD_LOSS)
     unit_words: bool = parameter(True, "a word's vector is scaled to unit length", images=True, decoding=True)
     span_votes: bool = parameter(False, "a node adds its own score (Eq. 8) to its word's", images=True, decoding=True)
 

@@ -13,7 +13,13 @@ from cliora.models import Cliora, ForwardPass, ModelConfig, parameter
 
 @dataclass(frozen=True, kw_only=True)
 class LabelsConfig(ModelConfig):
-    label_weight: float = parameter(1.0, "of the loss that matches regions to the detector's names", images=True)
+    label_weight: float = parameter(
+        1.0,
+        "of the loss that matches regions to the detector's names",
+        images=True,
+        needs="word_loss",
+        helps=("boxes", "a loss on any names that a supervised detector gave the regions"),
+    )
 
     def loss_weights(self) -> dict[str, float]:
         return super().loss_weights() | {"label": self.label_weight}

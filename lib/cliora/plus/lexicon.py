@@ -20,6 +20,7 @@ _DECAY = 0.999  # a step, so that what the untrained model saw is forgotten
 _OWN_PICTURE = 3.0  # as how many training pictures the one at hand counts
 _APART = 0.3  # two boxes are two things if they share less than this much of the smaller
 _LEAST_TAIL = 0.03  # of the probability may always lie beyond an edge
+_OF_THE_LEXICON = {"images": True, "decoding": True, "needs": "lexicon"}
 
 
 class Traits(NamedTuple):
@@ -118,10 +119,15 @@ def quantile_boxes(regions: Tensor, tails: Tensor, boxes: Tensor) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class LexiconConfig(ModelConfig):
-    lexicon: bool = parameter(True, "learn which words are heads and which are plurals", images=True)
-    head_sharpness: float = parameter(4.0, "a word's share is its focus to this power", images=True, decoding=True)
-    plural_reach: float = parameter(1.0, "how fast a box widens with plurality", images=True, decoding=True)
-    exclusion: float = parameter(1.0, "the cost of a region that other words claim", images=True, decoding=True)
+    lexicon: bool = parameter(
+        True,
+        "learn which words are heads and which are plurals",
+        images=True,
+        helps=("boxes", "learned heads and plurals"),
+    )
+    head_sharpness: float = parameter(4.0, "a word's share is its focus to this power", **_OF_THE_LEXICON)
+    plural_reach: float = parameter(1.0, "how fast a box widens with plurality", **_OF_THE_LEXICON)
+    exclusion: float = parameter(1.0, "the cost of a region that other words claim", **_OF_THE_LEXICON)
 
 
 class Lexical(Cliora):

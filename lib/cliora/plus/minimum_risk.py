@@ -11,8 +11,19 @@ from cliora.structure import Tree
 
 @dataclass(frozen=True, kw_only=True)
 class RiskConfig(ModelConfig):
-    minimum_risk: bool = parameter(True, "the tree with the most expected spans; otherwise CKY", decoding=True)
-    right_edge: float = parameter(0.0, "a rule of English: a bonus for spans that end the caption", decoding=True)
+    minimum_risk: bool = parameter(
+        True,
+        "the tree with the most expected spans; otherwise CKY",
+        decoding=True,
+        helps=("trees", "minimum-risk decoding"),
+    )
+    right_edge: float = parameter(
+        0.0,
+        "a rule of English: a bonus for spans that end the caption",
+        decoding=True,
+        needs="minimum_risk",
+        helps=("trees", "a right-edge bonus"),
+    )
 
 
 class MinimumRisk(Cliora):

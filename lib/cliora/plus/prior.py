@@ -10,6 +10,8 @@ from torch import Tensor
 
 from cliora.models import Cliora, ForwardPass, ModelConfig, parameter
 
+_HELPS = "boxes", "a prior for large boxes"
+
 
 def region_prior(boxes: Tensor) -> Tensor:
     """[B, M]: log(area / rank) of `boxes` [B, M, 4], best first, with area as a share of the largest."""
@@ -30,8 +32,12 @@ def with_relative_prior(scores: Tensor, boxes: Tensor, mask: Tensor | None, weig
 
 @dataclass(frozen=True, kw_only=True)
 class PriorConfig(ModelConfig):
-    region_prior: float = parameter(0.8, "the weight of log(a box's area / its rank)", images=True, decoding=True)
-    relative_prior: float = parameter(0.0, "the same, in deviations of a word's scores", images=True, decoding=True)
+    region_prior: float = parameter(
+        0.8, "the weight of log(a box's area / its rank)", images=True, decoding=True, helps=_HELPS
+    )
+    relative_prior: float = parameter(
+        0.0, "the same, in deviations of a word's scores", images=True, decoding=True, helps=_HELPS
+    )
 
 
 class BoxPrior(Cliora):

@@ -50,8 +50,21 @@ def head_of(span: Span, tree: Tree) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class RulesConfig(ModelConfig):
-    head_word: bool = parameter(False, "a phrase takes its last word's box", images=True, decoding=True)
-    plural_boxes: int = parameter(1, "a plural takes the union of this many regions", images=True, decoding=True)
+    head_word: bool = parameter(
+        False,
+        "a phrase takes its last word's box",
+        images=True,
+        decoding=True,
+        helps=("boxes", "the last word as head"),
+    )
+    plural_boxes: int = parameter(
+        1,
+        "a plural takes the union of this many regions",
+        images=True,
+        decoding=True,
+        helps=("boxes", "unions for plurals"),
+        off=1,
+    )
 
 
 class EnglishRules(Cliora):

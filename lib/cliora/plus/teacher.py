@@ -132,8 +132,14 @@ class Teacher(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherConfig(ModelConfig):
-    teacher_weight: float = parameter(4.0, "of the loss that teaches the chart the trees of an induced grammar")
-    teacher_after: float = parameter(1.0, "the epochs before that grammar is induced; at most half of the run")
+    teacher_weight: float = parameter(
+        4.0,
+        "of the loss that teaches the chart the trees of an induced grammar",
+        helps=("trees", "an induced grammar as teacher"),
+    )
+    teacher_after: float = parameter(
+        1.0, "the epochs before that grammar is induced; at most half of the run", needs="teacher_weight"
+    )
 
     def loss_weights(self) -> dict[str, float]:
         return super().loss_weights() | {"teacher": self.teacher_weight}

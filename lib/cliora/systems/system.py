@@ -8,8 +8,8 @@ from typing import Any, Self, get_type_hints
 
 from cliora.errors import InputError, unknown_name
 from cliora.models import FORMULATIONS, Cliora, Formulation, Model
-from cliora.models.base import marked, without
-from cliora.plus import Decoders
+from cliora.models.base import is_ours, marked, without
+from cliora.plus import Decoders, combined
 from cliora.regions import Extractor
 from cliora.systems.parameters import FORMULATION, Parameters, shaping
 from cliora.systems.values import checked_type, converted
@@ -124,6 +124,28 @@ class System:
         vectors = ["vectors"] * ("word_dim" in self.model.config_type.__dataclass_fields__)
         return frozenset(["trees", "text", *self.reads, *images, *vectors])
 
+    def help(self, config: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """What its model declares, under a recorded `config`, beyond captions and pictures: for its trees or boxes."""
+        values = {**config, **config.get("formulation", {})}
+        model = combined(self.model, Decoders) if issubclass(self.model, Cliora) else self.model  # it may be helped
+        declared = marked(model.config_type, "helps")
+        found = [
+            facts["helps"]
+            for name, facts in declared.items()
+            if values.get(name, off := facts.get("off", 0)) != off and values.get(facts.get("needs"), True)
+        ]
+        found += [("boxes", "reference phrase boundaries")] if "phrases" in self.reads else []
+        return [own for own in (*found, *model.supervision) if self.uses_regions or own[0] == "trees"]
+
+    def idle_fields(self, parameters: Parameters) -> list[str]:
+        """Those of its `fields` that cannot act. Of a user's own class, any field may."""
+        plan = self.plan(parameters)
+        known, acting = ({*config, *config.get("formulation", ())} for config in (plan.config, plan.acting))
+        short = (
+            {"plateau"} if plan.schedule["epochs"] < 4 and plan.schedule.get("plateau") else set()
+        )  # it judges three
+        return [name for name in self.fields if name in (known - acting) | short]
+
     def takes(self) -> dict[str, Any]:
         """The notebook parameters that act on it, with their types."""
         own = field_types(self.model.config_type)
@@ -161,8 +183,10 @@ class System:
         config = {key: value for key, value in values.items() if key in config_type.__dataclass_fields__}
         config |= {"formulation": {name: values[name] for name in FORMULATION}} if form else {}
         drawn = ["dim"] if "vectors" in self.inputs and parameters.word_vectors == "random" else []  # of that size
+        needs = marked(config_type, "needs") if is_ours(self.model) else {}
+        idle = [name for name, facts in needs.items() if not values.get(facts["needs"], True)]
         return Plan(
-            without(config, self.model.unused(regions=self.uses_regions)),
+            without(config, [*self.model.unused(regions=self.uses_regions), *idle]),
             {key: value for key, value in values.items() if key in _SCHEDULE},
             {name: getattr(parameters, name) for name in (*shaping(self.inputs), *drawn)},
             self.start.plan(parameters, corpus) if self.start else None,
@@ -176,7 +200,7 @@ class System:
         takes = self.takes()
         changes = {key: value for key, value in self.fields.items() if key in takes}
         if self.start and (shared := [prefix for prefix in self.prefixes if prefix in self.start.prefixes]):
-            declared = marked(self.start.model.config_type, "meaning") - takes.keys()
+            declared = marked(self.start.model.config_type, "meaning").keys() - takes.keys()
             changes |= {f"{shared[0]}_{key}": value for key, value in self.fields.items() if key in declared}
         reset = dict.fromkeys(FORMULATION if "formulation" in changes else ())
         return parameters.replace(**reset | changes) if changes else parameters

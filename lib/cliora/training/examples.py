@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cliora.errors import InputError
-from cliora.models import Batch, Grounder, Model, Parser
+from cliora.models import Batch, Cliora, Grounder, Model, Parser
 from cliora.storage import fingerprint
 from cliora.structure import Parse, Span
 from cliora.training.host import share_busy_cores
@@ -36,6 +36,8 @@ class Examples:
         sentences: [N, E], a pretrained encoder's vector of each caption.
         phrases: each caption's reference phrases. Only MAF may be given them.
     """
+
+    words: Sequence[str] = ()  # the vocabulary that the ids are of, if it is known
 
     def __init__(
         self,
@@ -118,7 +120,18 @@ class Examples:
         negatives = torch.from_numpy(rng.choice(len(noise), count, False, noise / noise.sum()))
         return self.batch(indices, negatives, boxes=True)
 
+    def check_words(self, model: Model) -> None:
+        """Refuse a model whose ids stand for other words."""
+        for number, (ours, its) in enumerate(zip(self.words, model.known_words, strict=False)):
+            if ours != its:
+                raise InputError(f"the model has another vocabulary: its word {number} is {its!r}, and not {ours!r}")
+        if isinstance(model, Cliora) and model.config.vocabulary_size < len(self.words):
+            raise InputError(
+                f"the model has {model.config.vocabulary_size} words, and these captions {len(self.words)}"
+            )
+
     def key(self, model: Model) -> str:
+        self.check_words(model)
         unseen = [0] * (model.config.vocabulary_size - len(self._counts))
         return fingerprint(self._counts.tolist() + unseen, list(self.images or ()))
 
@@ -132,6 +145,7 @@ def predict(model: Model, examples: Examples) -> list[Parse]:
 
     From a model that only grounds, the parses have `phrase_boxes` and no tree.
     """
+    examples.check_words(model)
     device = next(model.parameters()).device
     parses: dict[int, Parse] = {}
     for length, indices in examples._by_length.items():

@@ -38,7 +38,7 @@ class Data(Protocol):
         """A batch for the losses, with whatever they need sampled from the `training` split."""
 
     def key(self, model: Model) -> str:
-        """Names the content, so that a run is not resumed on other data."""
+        """Names the content, so that a run is not resumed on other data. It refuses a `model` that cannot read it."""
 
 
 def train(
@@ -72,7 +72,7 @@ def train(
     for split, examples in (("training", training), ("validation", validation)):
         if not examples.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)):
             raise InputError(f"{name}: no {split} caption has at most {schedule.max_length} words")
-    data = training.key(model)
+    data, _ = training.key(model), validation.key(model)
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if state is not None and Path(state).exists():

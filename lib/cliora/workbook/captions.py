@@ -9,6 +9,7 @@ from cliora.evaluation import evaluate, nesting_scores, protocol
 from cliora.evaluation.attachment import attachment_scores, attachment_tallies
 from cliora.evaluation.intervals import tally_by_image
 from cliora.models import Checkpoint, Model, Parser
+from cliora.progress import log
 from cliora.regions import RegionStore
 from cliora.structure import Parse
 from cliora.synthetic import minimal_pairs
@@ -85,6 +86,8 @@ class Captions(Inputs):
     def prepare(self, run: Run) -> tuple[Model, Examples, Examples, Monitor]:
         vectors = self.word_vectors if "vectors" in run.system.inputs else None
         model = run.system.model.build(run.config, vectors, self.vocabulary.words)
+        training = self.examples_of(run, "train")
+        log.info("%s trains on %d of the %d training captions", run.system.name, *self._counts(run, training))
         if run.start:
             model.warm_start(run.start.load().model)
 
@@ -92,13 +95,14 @@ class Captions(Inputs):
             scores = evaluate(self.captions("val"), self.parse(run, "val", model))
             return {f"val_{metric}": scores[metric] for metric in _WATCHED if metric in scores}
 
-        return model, self.examples_of(run, "train"), self.examples_of(run, "val"), monitor
+        return model, training, self.examples_of(run, "val"), monitor
 
     def finish(self, run: Run, model: Model, data: Any, record: dict[str, Any]) -> Checkpoint:
         """The record says how the captions were read, so that new ones can be read alike."""
         settings, reads, regions = self.settings, run.system.inputs, self.regions_of(run.system)
         record |= {
             "language": self.corpus.language,
+            "training_captions": dict(zip(("used", "of"), self._counts(run, data), strict=True)),
             "mirror": settings.mirror,
             "protocol": protocol(settings.keep_punctuation),
             "region_count": settings.region_count,
@@ -106,6 +110,12 @@ class Captions(Inputs):
             "word_source": self.word_source if "vectors" in reads else None,
         }
         return Checkpoint(model, self.vocabulary.words, None if regions is None else regions.extractor, record)
+
+    def _counts(self, run: Run, training: Examples) -> tuple[int, int]:
+        """The captions that `max_length`, `train_captions` and `train_images` leave, and all that there are."""
+        extra = 0 if "image_captions" in run.system.inputs else len(self._extra)
+        used = sum(len(tokens) <= run.schedule.max_length for tokens in training.tokens)
+        return used, len(self.corpus.splits["train"]) + extra
 
     def score(self, run: Run, model: Model) -> Scored:
         found = {}

@@ -10,9 +10,11 @@ import dis
 import hashlib
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
 from importlib.machinery import PathFinder
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -24,7 +26,6 @@ from cliora.storage import fingerprint
 
 _PLUMBING = ("cliora.errors", "cliora.progress", "cliora.storage", "cliora.workbook.artefacts", "cliora.workbook.code")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
-_seen_empty: dict[int, object] = {}  # a container that starts empty is a log or a cache, and no constant
 
 
 def code_fingerprint(*roots: object, skip: tuple[str, ...] = (), leave: type | tuple[()] = ()) -> str:
@@ -61,6 +62,19 @@ def _names_used(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], tuple
     return tuple(dict.fromkeys(used)), imported, tuple(dict.fromkeys(attributes))
 
 
+@cache
+def _only_added_to(code: CodeType) -> set[str]:
+    """The outer variables that `code` only ever appends to. Such a list is a log, which cannot change a result."""
+    uses = defaultdict(list)
+    for step, following in pairwise(dis.get_instructions(code)):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE"):
+            uses[step.argval].append(following.opname in ("LOAD_METHOD", "LOAD_ATTR") and following.argval == "append")
+    inner = {
+        name for own in code.co_consts if isinstance(own, CodeType) for name in (*_names_used(own)[0], *own.co_freevars)
+    }
+    return {name for name, appends in uses.items() if all(appends)} - inner
+
+
 def _is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in file or "dist-packages" in file
 
@@ -81,9 +95,6 @@ class _Walk:
     def describe(self, value: Any) -> Any:
         if value is None or isinstance(value, str | bytes | int | float | range | slice | Path | torch.dtype):
             return repr(value)
-        if isinstance(value, list | dict | set) and (not value or id(value) in _seen_empty):
-            _seen_empty[id(value)] = value
-            return "state"
         if isinstance(value, tuple):
             return [self.describe(item) for item in value]
         if isinstance(value, set | frozenset):
@@ -122,10 +133,11 @@ class _Walk:
 
     def of_function(self, function: FunctionType) -> Any:
         used, imported, attributes = _names_used(function.__code__)
-        reached: list[Any] = [
-            cell.cell_contents for cell in function.__closure__ or () if not repr(cell).endswith(" empty>")
-        ]
-        reached += [function.__globals__[name] for name in used if name in function.__globals__]
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        outer = {name: cell.cell_contents for name, cell in cells if not repr(cell).endswith(" empty>")}
+        outer |= {name: function.__globals__[name] for name in used if name in function.__globals__}
+        logs = _only_added_to(function.__code__)
+        reached = [value for name, value in outer.items() if not (name in logs and isinstance(value, list))]
         modules = [value for value in reached if isinstance(value, ModuleType) and self.follows(value.__name__)]
         attributes = tuple(name for name in attributes if name != "__file__")  # a checkout may move
         reached += [vars(module)[name] for module in modules for name in attributes if name in vars(module)]

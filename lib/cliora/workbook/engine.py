@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from cliora.errors import InputError, unknown_name
-from cliora.evaluation.recording import Current, Key, as_rows, model_copy, record
+from cliora.evaluation.recording import Current, Key, as_rows, model_copy, open_for_writing, record
 from cliora.evaluation.results import TABLES, read_results
 from cliora.models import Cliora, save_checkpoint
 from cliora.progress import log
-from cliora.storage import write_text
+from cliora.storage import check_own, is_own, own_file
 from cliora.systems import SYSTEMS, System
 from cliora.systems.own import check_distinct, is_built_in
 from cliora.systems.system import lineage
@@ -30,6 +30,8 @@ class Engine:
     def __init__(self, task: Any, built_in: Mapping[str, System]) -> None:
         self.task, self.settings, self._built_in = task, task.settings, built_in
         self.own = {system.name: system for system in self.settings.own_systems() if self._can_read(system)}
+        for system in self.own.values():
+            self._check_acts(system)
 
     def system(self, name: str | System) -> System:
         """A system by name, or as it is. A user's own is known by its name from then on."""
@@ -37,6 +39,7 @@ class Engine:
             if not self._can_read(name):
                 raise InputError(f"system {name.name}: VLGrammar's systems are for a PartStudy, and others for a Study")
             if not is_built_in(name):
+                self._check_acts(name)
                 replaced = {(own.system, own.variant): own for own in lineage(name)}
                 rest = [
                     own
@@ -67,10 +70,12 @@ class Engine:
 
     def complete(self, runs: Sequence[Run]) -> pd.DataFrame:
         """Train, score and record `runs`, after those that they start from. Returns the result rows of `runs`."""
+        open_for_writing(self.settings.out_folder)
         stages: dict[int, dict[tuple, Run]] = defaultdict(dict)
         for run in runs:
             for depth, own in enumerate(lineage(run)):
                 _ = own.config  # so that bad input is refused before any training
+                check_own(self._copies(own))
                 stages[depth].setdefault((*own.row, own.seed), own)
         waiting: list[Run] = []
         for _, stage in sorted(stages.items()):
@@ -112,6 +117,12 @@ class Engine:
             lambda name: code_of(type(self.task), systems[name]) if name in systems else self.task.source(name)
         )
 
+    def _check_acts(self, system: System) -> None:
+        """Its row would show a gain of exactly zero, for an idea that was never tried."""
+        inherited = SYSTEMS[system.system].fields if system.system in SYSTEMS else {}
+        if idle := [name for name in system.idle_fields(self.settings) if name not in inherited]:
+            raise InputError(f"system {system.name}: {', '.join(idle)} cannot act under its other settings")
+
     def _can_read(self, system: System) -> bool:
         return ("objects" in system.reads) == (self.task.topic == "parts")
 
@@ -130,14 +141,20 @@ class Engine:
             parts = self.task.topic == "parts"
             records["/".join((*key[not parts :], str(run.seed)))] = made
             described[key] = self.describe(system.name, system.label, runs=[run])
-            if own := not is_built_in(system):
+            if not is_built_in(system):
                 described[key] |= self._place_in_tables(run)
-            if not parts and (own or system.name == system.system):
-                copies[model_copy(self.settings.out_folder, *key[1:], run.seed)] = checkpoint
+            copies |= dict.fromkeys(self._copies(run), checkpoint)
         if described:
             self.record({table: own for table, own in rows.items() if own or table == "results"}, described, records)
         for path, checkpoint in copies.items():
-            save_checkpoint(checkpoint, path)
+            with own_file(path) as file:
+                save_checkpoint(checkpoint, file)
+
+    def _copies(self, run: Run) -> list[Path]:
+        """Where the results folder keeps the run's model, if it does. The built-in ablations stay among the artefacts."""
+        system = run.system
+        kept = self.task.topic != "parts" and (system.name == system.system or not is_built_in(system))
+        return [model_copy(self.settings.out_folder, *run.row[1:], run.seed)] if kept else []
 
     def _place_in_tables(self, run: Run) -> dict[str, Any]:
         """A user's row is shown wherever the system that it varies has the variant that it had beside this run."""
@@ -149,6 +166,7 @@ class Engine:
             "control": control_of(system, getattr(self.task, "has_images", True)),
             "starts_from": system.start and system.start.name,
             "images": system.uses_regions,
+            "help": system.help(run.plan.config | run.plan.help),
         }
 
 
@@ -161,8 +179,10 @@ def control_of(system: System | None, images: bool) -> str:
 
 
 def list_skipped(listing: Path, skipped: Sequence[str]) -> None:
+    open_for_writing(listing.parent)
     if skipped:
-        write_text(listing, "".join(f"{entry}\n" for entry in skipped))
+        with own_file(listing) as file:
+            file.write_text("".join(f"{entry}\n" for entry in skipped), "utf-8")
         log.warning("skipped %d, all listed in %s; the first is %s", len(skipped), listing, skipped[0])
-    else:
-        listing.unlink(missing_ok=True)
+    elif is_own(listing):
+        listing.unlink()

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -15,6 +16,7 @@ from jupyter_client.manager import AsyncKernelManager
 
 from cliora.errors import ClioraError
 from cliora.progress import log
+from cliora.storage import own_file
 
 
 class Job(NamedTuple):
@@ -26,6 +28,7 @@ class Job(NamedTuple):
 def execute(jobs: Mapping[Path, Job], environment: dict[str, str], at_once: int = 1) -> None:
     """Start the notebooks in order, `at_once` at a time. The first failure, or an interrupt, stops them all."""
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of each setting that a notebook does not list
+    warnings.filterwarnings("ignore", "The specified file .* does not end in one of")  # our temporary one
     kernels: list[Any] = []
     futures: dict[Path, Future] = {}
     stopping: list[bool] = []
@@ -63,23 +66,23 @@ def execute(jobs: Mapping[Path, Job], environment: dict[str, str], at_once: int 
 
 
 def _execute(path: Path, job: Job, manager: type) -> None:
-    try:
+    """Papermill rewrites its output after every cell, so it gets a file of its own, which a full disk may spoil."""
+    failure = None
+    with own_file(job.output) as output:
         # Papermill expands braces in a path that is a string; a Path has its own braces doubled here.
-        source, target = (str(p.resolve()).replace("{", "{{").replace("}", "}}") for p in (path, job.output))
-        papermill.execute_notebook(
-            source,
-            target,
-            job.parameters,
-            kernel_name="python3",
-            kernel_manager_class=manager,
-            progress_bar=False,
-            log_output=False,
-            stderr_file=sys.stderr,
-        )
-    except papermill.PapermillExecutionError as error:
-        cause = error.evalue if error.ename in ("ClioraError", "InputError") else f"{error.ename}: {error.evalue}"
-        raise ClioraError(f"{cause}\n(in cell {error.exec_count} of {job.output})") from error
-    except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
-        raise ClioraError(
-            f"{path.name}: {error}. If memory ran out, lower batch_size or max_length. Finished epochs are kept."
-        ) from error
+        source, target = (str(p.resolve()).replace("{", "{{").replace("}", "}}") for p in (path, output))
+        options = {"progress_bar": False, "log_output": False, "stderr_file": sys.stderr}
+        try:
+            papermill.execute_notebook(
+                source, target, job.parameters, kernel_name="python3", kernel_manager_class=manager, **options
+            )
+        except papermill.PapermillExecutionError as error:  # the notebook is whole, and shows it
+            failure = error
+        except RuntimeError as error:  # what nbclient raises for a kernel that died or never started
+            raise ClioraError(
+                f"{path.name}: {error}. If memory ran out, lower batch_size or max_length. Finished epochs are kept."
+            ) from error
+    if failure:
+        ours = failure.ename in ("ClioraError", "InputError")
+        cause = failure.evalue if ours else f"{failure.ename}: {failure.evalue}"
+        raise ClioraError(f"{cause}\n(in cell {failure.exec_count} of {job.output})") from failure

@@ -1,6 +1,7 @@
 """Running the notebooks through papermill."""
 
 import ast
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import nbformat
 import torch
 
 from cliora.errors import ClioraError, InputError, unknown_name
+from cliora.evaluation.recording import open_for_writing
 from cliora.progress import log
-from cliora.storage import require, write_text
+from cliora.storage import check_own, require, write_text, written_files
+from cliora.systems.catalogue import SYSTEMS, TAKEN
 from cliora.workbook.artefacts import claim
 from cliora.workbook.execution import Job, execute
 from cliora.workbook.parameters import assigned_names, check_names
@@ -18,6 +21,11 @@ from cliora.workbook.part_study import PartStudy
 from cliora.workbook.provenance import COMMAND, command_line
 from cliora.workbook.settings import PARAMETERS, Settings
 from cliora.workbook.study import Study
+
+_SAVES = re.compile(r"\.save\(|save_figure|Paper\(")  # in a notebook that writes tables or figures
+_DRAWN = re.compile(
+    r"(paper\.tex|(table\d|figure\d+_\w+|tree|systems|plus|ablations|comparison)\.(tex|md|pdf|png|svg))"
+)
 
 
 def bundled_notebooks() -> list[Path]:
@@ -62,10 +70,13 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     with claim(folder, wait=False) as ours:
         if not ours:
             raise ClioraError(f"another `cliora run` is writing to {settings.out_folder}; give this one its own --out")
+        open_for_writing(settings.out_folder)
+        _check_outputs(settings.out_folder, list(notebooks))
         study = Study(settings)  # so that bad input is refused before any notebook starts
         has_images, _ = study.has_images, study.example
         if not any(path.name.startswith("01_") for path in notebooks):  # that one announces it itself
             study.announce()
+        _check_parameters_act(settings, has_images)
         if settings.sweep:
             settings.swept_system(has_images)
         for file in settings.prediction_files().values():
@@ -93,6 +104,24 @@ def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
         else:
             execute(jobs, environment)
     return settings.out_folder
+
+
+def _check_outputs(out: Path, notebooks: list[Path]) -> None:
+    """Stop now, and not after the training, if these notebooks would replace somebody's work."""
+    files = [out / "notebooks" / path.name for path in notebooks]
+    if any(_SAVES.search(path.read_text("utf-8")) for path in notebooks):
+        files += [*written_files(out), *(path for path in out.iterdir() if _DRAWN.fullmatch(path.name))]
+    check_own(dict.fromkeys(files))
+
+
+def _check_parameters_act(settings: Settings, has_images: bool) -> None:
+    systems = [own for own in (*SYSTEMS.values(), *settings.own_systems()) if has_images or not own.uses_regions]
+    plans = [system.plan(settings) for system in systems]
+    for name in settings.given.keys() & TAKEN.keys() - {"decoding"}:
+        fewer = settings.replace(**{name: None})
+        others = [system.plan(fewer) for system in systems]
+        if plans == others and [own.config for own in plans] != [own.config for own in others]:
+            raise InputError(f"parameter {name} cannot act on any system that this corpus and these settings allow")
 
 
 def _side_by_side(jobs: dict[Path, Job]) -> dict[Path, Job]:

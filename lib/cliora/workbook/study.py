@@ -70,7 +70,9 @@ class Study(Engine):
 
     def examples(self, split: str, *, regions: bool = False) -> Examples:
         """A split as a model may see it: word ids and, if asked for, regions."""
-        return self.task.examples(split, self.regions if regions else None)
+        examples = self.task.examples(split, self.regions if regions else None)
+        examples.words = self.vocabulary.words
+        return examples
 
     def pairs(self, split: str = "val") -> list[Caption]:
         """What ``attachment_accuracy`` is counted on. Neighbours have the same words, and another scene and tree."""

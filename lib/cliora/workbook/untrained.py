@@ -15,6 +15,7 @@ from cliora.evaluation.baselines import TRIVIAL_TREES
 from cliora.evaluation.intervals import gain_interval, gain_metric
 from cliora.evaluation.metrics import f1_scores, reference_spans, span_counts
 from cliora.evaluation.recording import as_rows
+from cliora.evaluation.results import seeds_cell
 from cliora.storage import file_fingerprint, fingerprint
 from cliora.structure import Parse
 from cliora.systems.catalogue import UNTRAINED
@@ -156,7 +157,7 @@ def record_region_bounds(engine: Engine) -> pd.DataFrame:
 
 def record_gains(engine: Engine, sides: Sequence[Side], control: Side) -> None:
     """In every metric that both sides have, on every held-out split of two images or more."""
-    rows, seeds = [], engine.settings.seeds
+    rows, seeds = [], seeds_cell(engine.settings.seeds)
     for side in {side.name: side for side in sides if side.name != control.name}.values():
         for split in sorted(side.seeds[0].keys() & control.seeds[0].keys()):
             ours, theirs = ([found[split]["tallies"] for found in own.seeds] for own in (side, control))
@@ -165,6 +166,5 @@ def record_gains(engine: Engine, sides: Sequence[Side], control: Side) -> None:
                 if metric in theirs[0] and len(ours[0][metric]) == len(theirs[0][metric]) > 1:
                     interval = gain_interval([own[metric] for own in ours], [own[metric] for own in theirs])
                     gains |= {gain_metric(metric, part): value for part, value in interval.items()}
-            gains |= {"seeds": len(seeds)} | {f"seed_{seed}": seed for seed in seeds} if gains else {}
-            rows += as_rows((engine.task.name, side.system, side.variant, split, control.name), gains)
+            rows += as_rows((engine.task.name, side.system, side.variant, split, control.name, seeds), gains)
     engine.record({"gains": rows}, {})
