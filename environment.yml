@@ -9,6 +9,7 @@ dependencies:
   - cloudpickle>=3.0
   - filelock>=3.13
   - h5py>=3.11
+  - huggingface_hub>=1.0
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.2
@@ -26,7 +27,7 @@ dependencies:
   - seaborn-base>=0.13
   - torchvision>=0.26
   - tqdm>=4.66
-  - transformers>=5.0
+  - transformers>=5.5
   - pip
   - pip:
       - -e .  # which also brings pillow-heif; .[cjk] adds the Japanese and Chinese segmenters

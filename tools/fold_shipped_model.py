@@ -1,4 +1,4 @@
-"""Make the shipped model from a CLIORA that was trained on OWL-ViT's features in a reduced basis.
+"""Make the shipped model from a CLIORA+ that was trained on OWL-ViT's features in a reduced basis.
 
 Such features take minutes to import, where extraction takes an hour. The reduction is affine, and so is the model's
 first use of a feature, so the two fold into one layer that reads the output of `OwlVitExtractor`.
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from cliora.apply.loading import SHIPPED_MODEL
-from cliora.models import Checkpoint, Cliora, load_checkpoint, save_checkpoint
+from cliora.models import Checkpoint, load_checkpoint, save_checkpoint
 from cliora.regions import OwlVitExtractor
 
 
@@ -27,7 +27,8 @@ def folded(checkpoint: Checkpoint, basis: Tensor, mean: Tensor) -> Checkpoint:
         weight = weights[f"{layer}.weight"] @ reduce  # [D, 512]
         weights |= {f"{layer}.weight": weight / len(mean) ** 0.5}
         weights |= {f"{layer}.bias": weights[f"{layer}.bias"] - weight @ mean}
-    model = Cliora.build(config := replace(checkpoint.model.config, feature_dim=len(mean)), None, checkpoint.words)
+    config = replace(checkpoint.model.config, feature_dim=len(mean))
+    model = checkpoint.model.build(config, None, checkpoint.words)
     model.load_state_dict(weights)
     record = checkpoint.record | {"model": asdict(config)}
     return Checkpoint(model.eval(), checkpoint.words, OwlVitExtractor().name, record)

@@ -5,7 +5,7 @@ from typing import Any
 from cliora.errors import ClioraError, InputError
 from cliora.structure import Box, Parse, Span
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Box", "ClioraError", "InputError", "Parse", "Span", "parse"]
 
 

@@ -35,8 +35,9 @@ def _inspect(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.corpus import load_corpus
 
     summary = load_corpus(args.path, encoding=args.encoding, image_folder=args.image_folder).summary()
-    if skipped := summary["skipped"]:
-        print(f"skipped {len(skipped)}; the first is {skipped[0]}", file=sys.stderr)
+    for kind in ("skipped", "unreadable_images", "warnings"):
+        if found := summary.get(kind):
+            print(f"{kind.replace('_', ' ')}: {len(found)}; the first is {found[0]}", file=sys.stderr)
     return summary
 
 

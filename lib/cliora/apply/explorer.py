@@ -25,7 +25,7 @@ from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
 from cliora.figures.style import INK, WRONG, png_of
 from cliora.figures.trees import draw_parse, tree_width
 from cliora.regions import Regions
-from cliora.storage import atomic
+from cliora.storage import own_file
 from cliora.structure import Span
 from cliora.workbook.study import Study
 
@@ -105,7 +105,7 @@ class Explorer:
         path = Path(path).expanduser()
         if (suffix := path.suffix.lower()[1:]) not in FORMATS:
             raise InputError(f"{path}: the name must end in .png, .pdf or .tex")
-        with atomic(path) as temporary:
+        with own_file(path) as temporary:
             temporary.write_bytes(self._export(row, suffix))
 
     def _export(self, row: int, suffix: str) -> bytes:

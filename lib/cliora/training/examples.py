@@ -160,4 +160,5 @@ def predict(model: Model, examples: Examples) -> list[Parse]:
                 assert isinstance(model, Grounder)
                 found = [Parse((), phrase_boxes=boxes) for boxes in model.ground(batch)]
             parses.update(zip(part, found, strict=True))
-    return [parses[index] for index in range(len(examples))]
+    unknown = ([k for k, word in enumerate(tokens) if word == 0] for tokens in examples.tokens)
+    return [replace(parses[index], unknown=tuple(own)) for index, own in enumerate(unknown)]

@@ -151,7 +151,7 @@ class Engine:
                 save_checkpoint(checkpoint, file)
 
     def _copies(self, run: Run) -> list[Path]:
-        """Where the results folder keeps the run's model, if it does. The built-in ablations stay among the artefacts."""
+        """Where the results folder keeps the run's model. It keeps none of a built-in ablation."""
         system = run.system
         kept = self.task.topic != "parts" and (system.name == system.system or not is_built_in(system))
         return [model_copy(self.settings.out_folder, *run.row[1:], run.seed)] if kept else []

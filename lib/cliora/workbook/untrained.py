@@ -89,12 +89,12 @@ def record_ensemble(engine: Engine, runs: Sequence[Run]) -> list[str]:
 
 def record_predictions(engine: Engine, name: str) -> Side:
     settings, corpus = engine.settings, engine.task.corpus
-    file, options = settings.prediction_files()[name], ("keep_punctuation", "annotation_pixels")
+    file, options = settings.prediction_files()[name], ("keep_punctuation", "annotation_pixels", "box_grid")
     parses = read_corpus_predictions(file, corpus, **{option: getattr(settings, option) for option in options})
     found = {split: scored(corpus.splits[split], own) for split, own in parses.items()}
     side, entry = Side(name, name, settings.variant("right"), [found]), engine.describe(name, name)
     entry["sources"][f"the predictions {name}/{side.variant}"] = fingerprint(
-        file_fingerprint(file), settings.annotation_pixels
+        file_fingerprint(file), settings.annotation_pixels, settings.box_grid
     )
     entry |= {
         "varies": "right",
