@@ -31,7 +31,7 @@ def test_committed_notebooks_are_small_run_and_declare_only_settings(path):
     assert [cell for cell in code if "parameters" in cell.metadata.get("tags", ())] == code[:1]
     declared = {}
     exec(code[0].source, {}, declared)
-    assert Settings(**declared) == Settings()
+    assert Settings(**declared).model_dump() == Settings().model_dump()
     kinds = {output.output_type for cell in code for output in cell.outputs}
     assert "display_data" in kinds and "error" not in kinds
     assert path.stat().st_size < 500_000
@@ -123,7 +123,8 @@ def test_a_users_copy_takes_its_own_parameter_a_file_of_systems_and_a_sweep(clio
     options = [word for pair in given.items() for word in ("-p", *pair)]
     cliora("run", tmp_path / "mine.ipynb", "--preset", "quick", "--out", tmp_path, *options)
     variants = set(read_results(tmp_path).variant)
-    assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion", "geometry", "geometry_shuffled"}
+    of_geometry = {"geometry", "geometry_shuffled", "shuffled"}  # the last is where the control starts
+    assert variants == {"default", "flf", "gamma=0.0", "averaged", "weak_fusion", *of_geometry}
     results = read_results(tmp_path).query("split == 'test' and metric == 'attachment_accuracy'").set_index("variant")
     for label, variant in ("CLIORA+ with geometry", "geometry"), ("The same, shuffled images", "geometry_shuffled"):
         assert f"| {label} | {results.value[variant]:.1f} |" in shown(tmp_path, "mine").replace("*", "")
