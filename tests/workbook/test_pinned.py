@@ -16,10 +16,7 @@ PINNED = Path(__file__).parents[1] / "fixtures" / "pinned.json"
 RATES = {"diora_rate": 5e-3, "cliora_rate": 2e-3}
 CASES = {
     "plus": (("diora_plus", "cliora_plus", "geometry"), {}),
-    "scaled": (
-        ("diora", "cliora", "flf", "slf", "global", "none", "language", "shuffled"),
-        {"formulation": "released", "initialisation": "fan_in", "score_init": 0, "unit_words": False},
-    ),
+    "default": (("diora", "cliora", "flf", "slf", "global", "none", "language", "shuffled"), {}),
     "released": (("diora", "cliora"), {"formulation": "released"}),
     "printed": (("diora",), {"formulation": "printed"}),  # its CLIORA divides by a score near zero, and is chaotic
     "comparison": (("cpcfg", "vcpcfg", "vgnsl", "maf_star", "maf"), {}),

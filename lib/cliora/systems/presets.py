@@ -14,7 +14,7 @@ from cliora.vlgrammar.partit import CLASSES
 
 Sizes = dict[str, dict[str, Any]]
 
-_SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 2e-3, "cliora_rate": 2e-3, "batch_size": 32}
+_SHORT = {"diora_epochs": 1, "cliora_epochs": 1, "diora_rate": 2e-3, "cliora_rate": 5e-4, "batch_size": 32}
 _PARAMETERS: Sizes = {
     "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
     "laptop": _SHORT | {"dim": 64, "max_length": 14},
@@ -23,6 +23,12 @@ _PARAMETERS: Sizes = {
     | {"seeds": (0, 1, 2, 3)},
     "paper": {"dim": 400, "max_length": 40, "batch_size": 64, "seeds": (0, 1, 2, 3), "categories": tuple(CLASSES)}
     | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5},
+}
+_SCENES_RATES = {"diora_rate": 5e-3, "cliora_rate": 2e-3, "score_rate": 1.0}
+_ON_SCENES: Sizes = {
+    "quick": _SCENES_RATES,
+    "laptop": _SCENES_RATES | {"diora_epochs": 3, "cliora_epochs": 2},
+    "overnight": _SCENES_RATES,
 }
 # Weights that start at Normal(0, 1) need other learning rates.
 _NORMAL_WEIGHTS: Sizes = {
@@ -36,12 +42,12 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     preset, formulation = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
     values = {"plateau": 0.0} | _PARAMETERS.get(preset, _PARAMETERS["laptop"])
     values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
-    if values["initialisation"] == "normal":
-        values |= _NORMAL_WEIGHTS.get(preset, {})
     if given.get("data") is not None:
         values |= {"text_encoder": DEFAULT_MODEL}
     else:  # the built-in corpus is small, and needs no download
-        values |= {"word_vectors": "contexts"} | ({"diora_epochs": 3, "cliora_epochs": 2} if preset == "laptop" else {})
+        values |= {"word_vectors": "contexts"} | _ON_SCENES.get(preset, {})
+    if values["initialisation"] == "normal":
+        values |= _NORMAL_WEIGHTS.get(preset, {})
     return values
 
 
