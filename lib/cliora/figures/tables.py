@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     control: str = ""  # the row that gains are over
     ablation: bool = False  # its rows are shown on the seeds that they share
     split: str = "test"
+    gained: int = 1  # how many of the metrics have a column of gains
     start: str = "diora"  # an ablation shows the user's systems that go on from this one
 
 
@@ -44,7 +45,9 @@ TABLES = {
     "table3": Layout("Critical concept recall", ("ccrr",), (*_BOTH, FURTHER), "diora_maf_star"),
     "table4": Layout(_FUSION, _ABLATED, (("", FUSIONS), *_UNDER_ABLATIONS), "continued", ablation=True),
     "table6": Layout("What the fusion sees", _ABLATED, (("", CONTEXTS), *_UNDER_ABLATIONS), "continued", True, "val"),
-    "plus": Layout("CLIORA+ without each of its additions", HEADLINE, _ADDED, "cliora_plus", True, start="diora_plus"),
+    "plus": Layout(
+        "CLIORA+ without each of its additions", HEADLINE, _ADDED, "cliora_plus", True, gained=2, start="diora_plus"
+    ),
 }
 _MIRRORED = (
     ("", ("left", "right")),
@@ -128,17 +131,17 @@ def _table(report: Report, layout: Layout) -> Table | None:
     # An ablation's label says what it lacks of the first row's help.
     sentences.append(priors(report, [name for name in names if not ablation or name in (names[0], *further)], metrics))
 
-    gains = _intervals({name: report.gain(name, control, split, metrics[0]) for name in names if control})
-    interval = _coverage(rows)
-    if control and not gains:
-        gains = _intervals(
-            {name: report.seed_gain(name, control, split, metrics[0]) for name in names if name != "diora"}
-        )
+    gained, interval = metrics[: layout.gained] if control else [], _coverage(rows)
+    gains = [_intervals({name: report.gain(name, control, split, metric) for name in names}) for metric in gained]
+    if not any(gains):
+        others = [name for name in names if name != "diora"]
+        gains = [_intervals({name: report.seed_gain(name, control, split, m) for name in others}) for m in gained]
         interval = "a paired 95% interval over seeds alone"
-    if gains:
+    if any(gains):
         over = "extra steps" if control == "continued" else report.row(control).label
-        columns.append(Column(f"Gain over {over}", gains))
-        sentences.append(f"The gain is in {first}, with {interval}.")
+        titles = [f"Gain over {over}", *(f"Gain in {title_of(metric).lower()}" for metric in gained[1:])]
+        columns += map(Column, titles, gains)
+        sentences.append(f"The {'first ' if gained[1:] else ''}gain is in {first}, with {interval}.")
     elif control in names and len(names) > 1 and len(report.tables["gains"]):
         sentences.append("No gains are recorded for these seeds: run the notebook that trains these rows with them.")
 

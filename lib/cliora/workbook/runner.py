@@ -61,7 +61,9 @@ def copy_notebooks(folder: Path) -> list[Path]:
 
 def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
     """Run the named notebooks, or all that the corpus allows, and return the results folder."""
-    notebooks = {path: _read(path) for path in [find_notebook(name) for name in names] or bundled_notebooks()}
+    # The paper and the explorer show what all the others have trained.
+    whole = sorted(bundled_notebooks(), key=lambda path: path.name.startswith(("09_", "10_")))
+    notebooks = {path: _read(path) for path in [find_notebook(name) for name in names] or whole}
     declared = {path: _declared(path, notebook) for path, notebook in notebooks.items()}
     check_names(parameters, set().union(*declared.values()))
     own = {name: _literal(value) for name, value in parameters.items() if name not in PARAMETERS}
@@ -125,10 +127,10 @@ def _check_parameters_act(settings: Settings, has_images: bool) -> None:
 
 
 def _side_by_side(jobs: dict[Path, Job]) -> dict[Path, Job]:
-    """The whole workbook, each notebook after those whose results it shows. The two long ones go first."""
+    """The whole workbook, each notebook after those whose results it shows. VLGrammar's is long and needs none."""
     number = {path: int(path.name[:2]) for path in jobs}
-    shows = dict.fromkeys(range(4, 8), 2) | {9: 8, 10: 7, 11: 2}  # the notebooks up to this one
-    after = {path: [other for other in jobs if number[other] <= shows.get(number[path], 0)] for path in jobs}
+    shows = dict.fromkeys((4, 5, 6, 7, 11), (1, 2)) | {9: (*range(1, 9), 11), 10: (*range(1, 8), 11)}
+    after = {path: [other for other in jobs if number[other] in shows.get(number[path], ())] for path in jobs}
     return {path: jobs[path]._replace(after=after[path]) for path in sorted(jobs, key=lambda own: number[own] != 8)}
 
 

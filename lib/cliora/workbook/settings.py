@@ -55,7 +55,9 @@ class Settings(Parameters):
     sweep: Text | None = declare(None, "`gamma=0,0.5,1`; a `;` joins several into a grid", shown="none")
     predictions: Entries = declare((), "another program's output as a row: `NAME=FILE`, parted by `;`", shown="none")
     annotation_pixels: bool = declare(False, "the boxes of `predictions` are in the annotation's pixels")
-    box_grid: Count | None = declare(None, "the boxes of `predictions` run from 0 to this; 1 for fractions", shown="none")
+    box_grid: Count | None = declare(
+        None, "the boxes of `predictions` run from 0 to this; 1 for fractions", shown="none"
+    )
     example: Index = declare(0, "the validation caption that notebooks draw")
     examples: Indices = declare((), "the validation captions of the case study", shown="three from `example` on")
     venue: Annotated[Text, BeforeValidator(str)] = declare(
