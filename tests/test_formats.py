@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from cliora.evaluation import read_results
 from cliora.evaluation.recording import record
+from cliora.evaluation.results import read_config
 from cliora.figures import Report
 from cliora.models import Batch, Cliora, Parser, load_checkpoint
 from cliora.plus import ClioraPlus, GeometricCliora
@@ -203,3 +204,12 @@ def test_version_1_models_of_every_other_kind_open_whole(fixtures, kind):
     expected = json.loads((folder / "expected.json").read_text())["models"][kind]
     assert model.kind == kind
     assert behaviour(model, RegionStore(folder / "regions.h5")) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("variant", "plus"), [("default", "_plus"), ("released", "")])
+def test_an_earlier_ensemble_names_its_members_as_they_are_called_today(variant, plus, tmp_path):
+    run = {"members": ["cliora/3", "diora_random_words/0", "vcpcfg/2"], "date": "2026-12-29"}
+    config = {"format": "cliora-results", "version": 2, "runs": {f"ensemble/{variant}/0": run}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    members = read_config(tmp_path)["runs"][f"ensemble/{variant}/0"]["members"]
+    assert members == [f"cliora{plus}/3", f"diora{plus}_random_words/0", "vcpcfg/2"]

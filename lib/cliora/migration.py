@@ -5,6 +5,7 @@ formulation was `released` or `printed`, and one formulation held the fields of 
 """
 
 import math
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,8 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     for old, new in renamed_runs(config).items():
         run = config["runs"][old]
         runs[new] = run | {"model": _split(run["model"])} if "formulation" in run.get("model", {}) else run
+        if "members" in run and _row(config, "cliora", old.split("/")[-2])[0] != "cliora":  # of an ensemble
+            runs[new] = run | {key: list(map(_member, run[key])) for key in ("members", "chosen_from") if key in run}
     for key, entry in config.get("rows", {}).items():
         corpus, system, variant = key.split("/")
         row, entry = _row(config, system, variant), dict(entry)
@@ -99,6 +102,11 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
             entry["label"] = entry["label"].replace("DIORA", "DIORA+").replace("CLIORA", "CLIORA+")
         rows["/".join((corpus, *row))] = entry
     return config | {"runs": runs, "rows": rows}
+
+
+def _member(run: str) -> str:
+    """``diora_random_words/3`` is ``diora_plus_random_words/3``."""
+    return re.sub(r"^(diora|cliora)", r"\1_plus", run)
 
 
 def _is_over_ours(config: dict[str, Any], entry: dict[str, Any]) -> bool:
