@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import tarfile
 from collections import Counter
 from random import Random
@@ -12,7 +13,7 @@ import pytest
 from cliora import InputError
 from cliora.corpus import load_corpus
 from cliora.synthetic import write_scenes
-from cliora.synthetic.grammar import RELATIONS, Describer
+from cliora.synthetic.grammar import RELATIONS, Describer, words_of
 from cliora.synthetic.scenes import sample_scene
 
 
@@ -47,7 +48,7 @@ def test_entities_phrases_and_boxes(scenes):
         ("val.txt", lambda text: text + "absent\n", "line 4: image 'absent' has no captions"),
         ("Sentences/val00001.txt", lambda text: text + "[/EN#1/people a man\n", "line 4: a phrase is not of the form"),
         ("Annotations/val00001.xml", lambda text: text[:50], "not well-formed XML"),
-        ("Annotations/val00001.xml", lambda text: text.replace("<xmin>", "<xmin>x"), "object 1: <xmin> must be"),
+        ("Annotations/val00001.xml", lambda text: text.replace("<xmin>", "<xmin>x"), "object 1: .* four numbers"),
     ],
 )
 def test_a_spoilt_corpus_is_refused_with_its_place(file, change, message, scenes):
@@ -121,15 +122,12 @@ def test_only_the_picture_settles_the_second_attachment():
         things = sample_scene(Random(seed))
         describer = Describer(things, Random(seed))
         describer.unused = things[1:]
-        first, second = describer._two_attachments(things[0]).children
-        if first.thing is None:  # [[NP PP] PP]
-            host, rival, trailing = first.children[0].thing, first.children[1].children[1].thing, second
-        elif second.children[1].children[0].label == "NP":  # [NP [P [NP PP]]]
-            inner, trailing = second.children[1].children
-            host, rival = inner.thing, first.thing
-        else:
+        tree = describer._two_attachments(things[0])
+        if len(named := [things[int(chain) - 1] for chain in re.findall(r"NP=(\d)", tree)]) < 3:
             continue
-        relation, last = RELATIONS[trailing.children[0].children[0]], trailing.children[1].thing
+        subject, middle, last = named
+        host, rival = (subject, middle) if tree.startswith("(NP (NP (") else (middle, subject)
+        relation = [RELATIONS[word] for word in words_of(tree).split() if word in RELATIONS][-1]
         assert relation(host, last) > 0 > relation(rival, last)
         readings[host is things[0]] += 1
     assert min(readings[True], readings[False]) > 60

@@ -5,13 +5,12 @@ import gzip
 import lzma
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from cliora.errors import InputError
+from cliora.errors import ClioraError, InputError
 from cliora.storage import require
 
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -26,13 +25,22 @@ def inner_suffix(path: Path) -> str:
 
 
 @contextmanager
+def reading(place: object, expected: str) -> Iterator[None]:
+    """Refuse the input at `place` if the block fails on it. Each library has its own errors for a damaged file."""
+    try:
+        yield
+    except ClioraError:
+        raise
+    except Exception as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error).strip() or type(error).__name__
+        raise InputError(f"{place}: truncated, or not {expected} ({cause})") from error
+
+
+@contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file, decompressed if its suffix says so."""
-    with COMPRESSED.get(path.suffix.lower(), open)(require(path), "rb") as file:
-        try:
-            yield file
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise InputError(f"{path}: truncated, or not what its suffix says ({error})") from error
+    with reading(path, "what its suffix says"), COMPRESSED.get(path.suffix.lower(), open)(require(path), "rb") as file:
+        yield file
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -6,7 +6,7 @@ from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
-from cliora.corpus.decoding import TextFile
+from cliora.corpus.decoding import TextFile, reading
 from cliora.corpus.tables import captions_of_records, find_fields, make_captions
 from cliora.corpus.text import normalise
 from cliora.corpus.trees import checked_spans
@@ -49,30 +49,23 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         raise InputError(f"{path}, line {first_line}: not JSON that can be read ({error})") from error
 
 
-def _field(place: str, entry: Any, key: str, kind: Any = str | int) -> Any:
-    if not isinstance(entry, dict) or not isinstance(entry.get(key), kind):
-        raise InputError(f"{place}: has no usable {key!r}")
-    return entry[key]
-
-
 def _coco(path: Path, images: list, annotations: list) -> Iterator[Caption]:
-    place = f"{path}, images"
-    files = {str(_field(place, image, "id")): image for image in images}
+    with reading(f"{path}, images", "COCO's"):
+        files = {str(image["id"]): image for image in images}
     for index, entry in enumerate(annotations):
-        place = f"{path}, annotations[{index}]"
-        if (image := str(_field(place, entry, "image_id"))) not in files:
-            raise InputError(f"{place}: image_id {image} is not among the file's images")
-        if not entry.get("is_rejected") and not entry.get("is_precanned"):  # VizWiz marks what is no description
-            name, split = _field(place, files[image], "file_name"), entry.get("split", files[image].get("split"))
-            yield from make_captions(place, _field(place, entry, "caption"), name, split)
+        with reading(place := f"{path}, annotations[{index}]", "a caption of COCO's"):
+            if not (image := files.get(str(entry["image_id"]))):
+                raise InputError(f"{place}: image_id {entry['image_id']} is not among the file's images")
+            if not entry.get("is_rejected") and not entry.get("is_precanned"):  # VizWiz marks what is no description
+                split = entry.get("split", image.get("split"))
+                yield from make_captions(place, entry["caption"], image["file_name"] or "", split)
 
 
 def _karpathy(path: Path, images: list) -> Iterator[Caption]:
     for index, image in enumerate(images):
-        place = f"{path}, images[{index}]"
-        name = _field(place, image, "filename")
-        for sentence in _field(place, image, "sentences", list):  # the raw text: `tokens` has lost its hyphens
-            yield from make_captions(place, _field(place, sentence, "raw"), name, image.get("split"))
+        with reading(place := f"{path}, images[{index}]", "an image of Karpathy's"):
+            for sentence in image["sentences"]:  # the raw text: `tokens` has lost its hyphens
+                yield from make_captions(place, sentence["raw"], image["filename"] or "", image.get("split"))
 
 
 def _records(place: str, entry: Any) -> Iterator[tuple[str, dict]]:
@@ -89,12 +82,10 @@ def _records(place: str, entry: Any) -> Iterator[tuple[str, dict]]:
 
 def _with_spans(place: str, value: Any) -> Caption:
     """``[sentence, spans]`` or ``[sentence, spans, labels, tags]``, with inclusive spans."""
-    if not (isinstance(value, list) and len(value) > 1 and isinstance(value[0], str)):
-        raise InputError(f"{place}: expected [sentence, spans, …]")
-    tokens = tuple(map(normalise, value[0].split()))
-    spans = checked_spans(value[1], len(tokens), place, inclusive=True)
-    labels = value[2] if len(value) > 2 else [""] * len(spans)
-    if not isinstance(labels, list) or len(labels) != len(spans):
-        raise InputError(f"{place}: expected one label for each of the {len(spans)} spans")
-    tree = sorted(map(Constituent, spans, map(str, labels)), key=lambda node: (node.span[0], -node.span[1]))
+    with reading(place, "[sentence, spans], or those and a label for each span"):
+        tokens = tuple(map(normalise, value[0].split()))
+        spans = checked_spans(value[1], len(tokens), place, inclusive=True)
+        labels = value[2] if len(value) > 2 else [""] * len(spans)
+        nodes = [Constituent(span, str(label)) for span, label in zip(spans, labels, strict=True)]
+    tree = sorted(nodes, key=lambda node: (node.span[0], -node.span[1]))
     return Caption(tokens, tree=tuple(tree), place=place)

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from cliora.corpus.decoding import TextFile
+from cliora.corpus.decoding import TextFile, reading
 from cliora.corpus.files import plain_captions, read_caption_file
 from cliora.corpus.pictures import Picture, PictureFinder
 from cliora.corpus.text import normalise
@@ -67,26 +67,19 @@ def marked_caption(line: str, image: str, boxes: dict[str, list[Box]], place: st
 
 def read_annotation(path: Path) -> tuple[tuple[int, int], dict[str, list[Box]]]:
     """The size of the annotated photograph, and each chain's boxes, moved from 1-based to 0-based."""
-    try:
+    with reading(path, "well-formed XML with the image's size"):
         root = ElementTree.parse(require(path)).getroot()
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not well-formed XML ({error})") from error
+        width, height = (int(float(root.findtext(f"size/{side}", ""))) for side in ("width", "height"))
     boxes: dict[str, list[Box]] = {}
     for index, thing in enumerate(root.iter("object"), start=1):
-        place = f"{path}, object {index}"
         for box in thing.iter("bndbox"):
-            x1, y1, x2, y2 = (_number(box, side, place) - 1 for side in ("xmin", "ymin", "xmax", "ymax"))
-            if x2 < x1 or y2 < y1:
-                raise InputError(f"{place}: the box ends before it starts")
+            with reading(f"{path}, object {index}", "a box of four numbers"):
+                x1, y1, x2, y2 = (float(box.findtext(side, "")) - 1 for side in ("xmin", "ymin", "xmax", "ymax"))
+            if not (0 <= x2 - x1 < np.inf and 0 <= y2 - y1 < np.inf):
+                raise InputError(f"{path}, object {index}: the box ends before it starts, or is not finite")
             for name in thing.iter("name"):
                 boxes.setdefault((name.text or "").strip(), []).append((x1, y1, x2, y2))
-    return (int(_number(root, "size/width", path)), int(_number(root, "size/height", path))), boxes
-
-
-def _number(element: ElementTree.Element, field: str, place: object) -> float:
-    if not re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", text := element.findtext(field, "")):
-        raise InputError(f"{place}: <{field}> must be a number, not {text!r}")
-    return float(text)
+    return (width, height), boxes
 
 
 def split_file(folder: Path, split: str, *patterns: str) -> Path | None:
@@ -121,13 +114,11 @@ def _by_id(folder: Path, split: str, captions: list[Caption]) -> list[Caption]:
     annotations, found = read_pickled_dict(source) if source else {}, []
     for (image, sentence), caption in zip(ids, captions, strict=True):
         key, phrases = f"{image}_{sentence}", []
-        try:
+        with reading(f"{source}, entry {key}", "[{key: (start, end, box)}, mask]"):
             for i, j, box in annotations[key][0].values() if key in annotations else ():
                 if not 0 <= i < j <= len(caption.tokens):
                     raise ValueError(f"({i}, {j}) is no span of {len(caption.tokens)} tokens")
                 phrases.append(Phrase((int(i), int(j)), (tuple(np.asarray(box, float).reshape(4).tolist()),)))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{source}, entry {key}: expected [{{key: (start, end, box)}}, mask]; {error}") from error
         found.append(replace(caption, image=image, phrases=tuple(sorted(phrases))))
     return found
 
@@ -154,10 +145,8 @@ def _by_position(folder: Path, split: str, captions: list[Caption], vectors: dic
 
 def open_array(path: Path, dimensions: tuple[int, ...] = (2,)) -> np.ndarray:
     """A ``.npy`` file with one of these numbers of dimensions, mapped and not read."""
-    try:
-        array = np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path}: missing, truncated, or not an array of numbers ({error})") from error
+    with reading(path, "an array of numbers"):
+        array = np.load(require(path), mmap_mode="r")
     if array.ndim not in dimensions:
         raise InputError(f"{path}: expected rows of features, not an array of shape {array.shape}")
     return array

@@ -42,13 +42,9 @@ def with_given_splits(files: dict[Path, list[Caption]], lists: Iterable[Path]) -
                 raise InputError(f"{caption.place}: names no image, though other captions do")
             by_list = listed.get(image_key(caption.image or "")) if listed else None
             if caption.split == "train" and by_list in ("val", "test"):
-                raise InputError(
-                    f"{caption.place}: image {caption.image} is for training here, but listed for {by_list}"
-                )
+                raise InputError(f"{caption.place}: {caption.image} is for training here, but listed for {by_list}")
             given = caption.split or by_list or by_name or split_in_folders(caption.image or "")
-            if (
-                strays and not (caption.split or by_list) and given in (None, "train")
-            ):  # it may be the one that is meant
+            if strays and not (caption.split or by_list) and given in (None, "train"):  # a stray may mean this image
                 raise InputError(
                     f"{strays[0]} is no image of {path.name}, so held-out images might be trained on. "
                     f"Correct or remove the {len(strays)} such line(s), or move the list away"

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 
-from cliora.corpus.decoding import TextFile, inner_suffix
+from cliora.corpus.decoding import TextFile, inner_suffix, reading
 from cliora.corpus.pictures import SUFFIXES
 from cliora.corpus.segmenting import CJK
 from cliora.corpus.splits import SPLIT_NAMES
@@ -63,9 +63,7 @@ def captions_of_records(records: Iterable[tuple[str, dict]]) -> Iterator[Caption
         votes[name] += 1 if isinstance(value, str) and value.strip().lower() in SPLIT_NAMES else -1
     for place, record in chain(first, records):
         if "caption" not in (fields := find_fields(record)):
-            raise InputError(
-                f"{place}: expected a 'caption' and, if there are images, an 'image'; found {list(record)}"
-            )
+            raise InputError(f"{place}: expected a 'caption', and perhaps an 'image'; found {list(record)}")
         others = (name for name in +votes if name not in fields.values())
         image, split = record.get(fields.get("image")), record.get(fields.get("split") or next(others, None))
         texts = [text for name, text in record.items() if _plain(name) == _plain(fields["caption"])]
@@ -105,20 +103,16 @@ def read_table(file: TextFile) -> Iterator[Caption] | None:
         return None
     delimiter = max(found, key=lambda mark: (len(find_fields(found[mark][1])), len(found[mark][1])))
     number, header = found[delimiter]
-    return captions_of_records(
-        _records(file.path, number, header, _rows(file, number, delimiter, len(header)), delimiter)
-    )
+    rows = _rows(file, number, delimiter, len(header))
+    return captions_of_records(_records(file.path, number, header, rows, delimiter))
 
 
 def read_spreadsheet(path: Path) -> Iterator[Caption]:
     """The captions of the one sheet with captions, or of a sheet for each split."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineWorkbook
 
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    except (CalamineError, OSError) as error:
-        raise InputError(f"{path}: truncated, or not a spreadsheet ({error})") from error
+    with reading(path, "a spreadsheet"), CalamineWorkbook.from_path(path) as book:
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     tables = {}
     for name, sheet in sheets.items():
         rows = [[str(cell) for cell in row] for row in sheet]
@@ -185,11 +179,9 @@ def _listed(cell: str, place: str) -> list[str] | str:
     """The captions of a cell that holds a list of them, or else the cell."""
     if not _LIST.fullmatch(cell):
         return cell
-    try:  # one string at a time, for NumPy leaves out the commas
-        strings = re.findall(_STRING, cell.replace("\n", " "))
+    strings = re.findall(_STRING, cell.replace("\n", " "))  # one at a time, for NumPy leaves out the commas
+    with reading(place, "a list of captions"):
         return [json.loads(text) if text[0] == '"' else ast.literal_eval(text) for text in strings]
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"{place}: the list of captions has a bad escape ({error})") from error
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
@@ -11,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from cliora.corpus.decoding import COMPRESSED, LONGEST_LINE, TextFile, inner_suffix, open_bytes
+from cliora.corpus.decoding import COMPRESSED, LONGEST_LINE, TextFile, inner_suffix, open_bytes, reading
 from cliora.corpus.text import normalise
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
@@ -147,7 +146,7 @@ def _from_model(name: str, words: Sequence[str]) -> Entries:
 
 def _from_file(path: Path, wanted: set[str]) -> Entries:
     """The file's entries. Those formats that run to gigabytes are streamed, and give only the `wanted` words."""
-    try:
+    with reading(path, "word vectors in the format of its suffix"):
         if path.suffix in (".pkl", ".npz", *TABLES):
             yield from _from_table(path)
         elif path.suffix.lower() == ".zip":
@@ -159,10 +158,6 @@ def _from_file(path: Path, wanted: set[str]) -> Entries:
         else:
             with open_bytes(path) as file:
                 yield from (_from_binary if inner_suffix(path) == ".bin" else _from_text)(file, path, wanted)
-    except InputError:
-        raise
-    except (KeyError, OSError, TypeError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path}: truncated, or not word vectors in the format of its suffix ({error})") from error
 
 
 def _from_table(path: Path) -> Entries:

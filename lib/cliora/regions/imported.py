@@ -1,15 +1,15 @@
 """Importing a corpus's own features: MAF's or BAN's HDF5, bottom-up-attention's or LXMERT's TSV, or arrays."""
 
 import base64
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from cliora.corpus.decoding import read_text
+from cliora.corpus.decoding import read_text, reading
 from cliora.corpus.files import is_feature_table
 from cliora.corpus.json_captions import parse_json
 from cliora.corpus.papers import open_array
@@ -70,11 +70,11 @@ def find_features(folder: Path, pictures: Pictures) -> Features | None:
     for own in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())):
         if banks := [p for p in sorted(own.glob("*.hdf5")) if p.name.endswith(_MAF_SUFFIX) or _index_of(p).is_file()]:
             files = [*banks, *map(_index_of, banks), *filter(None, map(_detections_of, banks))]
-            found.append(Features(files, _read_hdf5))
+            found.append(Features(files, partial(_read_by_id, _hdf5)))
         if tables := [path for path in sorted(own.glob("*.tsv*")) if path.is_file() and is_feature_table(path)]:
-            found.append(Features(tables, _read_tsv))
+            found.append(Features(tables, partial(_read_by_id, _tsv)))
         if own.name == "det_feats" and (arrays := sorted(own.glob("*.npy"))):
-            found.append(Features(arrays, _read_arrays))
+            found.append(Features(arrays, partial(_read_by_id, _array)))
     if arrays := sorted({picture.vector[0] for picture in pictures.values() if picture.vector}):
         found.append(Features(arrays, _read_vectors))
     if len(found) > 1:
@@ -95,14 +95,6 @@ def _named(files: list[Path]) -> str:
     return f"imported/{fingerprint([(file.name, file_fingerprint(file)) for file in files])}"
 
 
-def _by_key(pictures: Pictures) -> dict[str, str]:
-    keyed: dict[str, str] = {}
-    for image in pictures:
-        if (other := keyed.setdefault(image_key(image), image)) != image:
-            raise InputError(f"features are found by id, and the images {other!r} and {image!r} have the same one")
-    return keyed
-
-
 def _index_of(path: Path) -> Path:
     return path.with_name(path.name.removesuffix(_MAF_SUFFIX).removesuffix(".hdf5") + "_imgid2idx.pkl")
 
@@ -113,22 +105,22 @@ def _detections_of(path: Path) -> Path | None:
     return next((file for file in (path.with_name(name), path.parent / ".." / name) if file.is_file()), None)
 
 
-def _checked(read: Reader) -> Reader:
-    """`read`, giving each image once, and only boxes that can be corners in its pixels."""
-
-    @wraps(read)
-    def checked(files: list[Path], pictures: Pictures) -> Entries:
-        seen: dict[str, int] = {}
-        for image, regions in read(files, pictures):
-            place, content = f"{files[0].parent}, image {image}", hash(regions.features.tobytes())
-            if frame := _other_frame(regions.boxes, pictures[image].size):
+def _read_by_id(read: Callable[[Path, Container[str]], Entries], files: list[Path], pictures: Pictures) -> Entries:
+    """Each picture once, with boxes that can be corners in its pixels. `read` gives a file's wanted `image_key`s."""
+    wanted: dict[str, str] = {}
+    for image in pictures:
+        if (other := wanted.setdefault(image_key(image), image)) != image:
+            raise InputError(f"features are found by id, and the images {other!r} and {image!r} have the same one")
+    seen: dict[str, int] = {}
+    for path in files:
+        for key, regions in read(path, wanted):
+            place, content = f"{path}, image {wanted[key]}", hash(regions.features.tobytes())
+            if frame := _other_frame(regions.boxes, pictures[wanted[key]].size):
                 raise InputError(f"{place}: the boxes seem to be {frame}; they must be x1, y1, x2, y2 in its pixels")
-            if image not in seen:
-                yield image, regions
-            if seen.setdefault(image, content) != content:
+            if key not in seen:
+                yield wanted[key], regions
+            if seen.setdefault(key, content) != content:
                 raise InputError(f"{place}: has two sets of features; leave only one in the folder")
-
-    return checked
 
 
 def _other_frame(boxes: np.ndarray, size: tuple[int, int] | None) -> str | None:
@@ -141,64 +133,43 @@ def _other_frame(boxes: np.ndarray, size: tuple[int, int] | None) -> str | None:
     return f"on a larger grid than {size}, for they reach {largest:.0f}" if size and largest > 1.5 * max(size) else None
 
 
-@_checked
-def _read_hdf5(files: list[Path], pictures: Pictures) -> Entries:
+def _hdf5(path: Path, wanted: Container[str]) -> Entries:
     """All regions in one table, with each image's range of rows; or BAN's fixed number for each image."""
-    wanted = _by_key(pictures)
-    for path in (path for path in files if path.suffix == ".hdf5"):
-        index, detections = read_pickled_dict(_index_of(path)), _detections_of(path)
-        rows = {str(key): row for key, row in index.items() if image_key(str(key)) in wanted}
-        labels = _read_labels(detections) if detections else {}
-        names = _MAF if path.name.endswith(_MAF_SUFFIX) else _BAN
-        try:
-            with h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 27) as file:
-                features, boxes = file[names[0]], file[names[1]][:]
-                ranges = file[names[2]][:] if features.ndim == 2 else np.arange(len(features))[:, None] + [0, 1]
-                for key, row in rows.items():
-                    if row not in range(len(ranges)) or not 0 <= ranges[row, 0] < ranges[row, 1] <= len(features):
-                        raise InputError(f"{path}: image {key} (row {row!r} of {names[2]}) has no regions")
-                    own = slice(*map(int, ranges[row])) if features.ndim == 2 else row
-                    yield wanted[image_key(key)], Regions(boxes[own], features[own], labels.get(key, ()))
-        except (OSError, KeyError) as error:
-            raise InputError(f"{path}: truncated, or without {', '.join(names)} ({error})") from error
+    if path.suffix != ".hdf5":  # an index or labels, which are read with their features
+        return
+    rows = {str(key): row for key, row in read_pickled_dict(_index_of(path)).items() if image_key(str(key)) in wanted}
+    with reading(detections := _detections_of(path), "each image's 'classes'"):
+        entries = parse_json(read_text(detections), detections).items() if detections else ()
+        labels = {image: tuple(entry["classes"]) for image, entry in entries}
+    names = _MAF if path.name.endswith(_MAF_SUFFIX) else _BAN
+    with reading(path, f"HDF5 with {', '.join(names)}"), h5py.File(path, locking=False, rdcc_nbytes=1 << 27) as file:
+        features, boxes = file[names[0]], file[names[1]][:]
+        ranges = file[names[2]][:] if features.ndim == 2 else np.arange(len(features))[:, None] + [0, 1]
+        for key, row in rows.items():
+            if row not in range(len(ranges)) or not 0 <= ranges[row, 0] < ranges[row, 1] <= len(features):
+                raise InputError(f"{path}: image {key} (row {row!r} of {names[2]}) has no regions")
+            own = slice(*map(int, ranges[row])) if features.ndim == 2 else row
+            yield image_key(key), Regions(boxes[own], features[own], labels.get(key, ()))
 
 
-def _read_labels(path: Path) -> dict[str, tuple[str, ...]]:
-    try:
-        return {image: tuple(entry["classes"]) for image, entry in parse_json(read_text(path), path).items()}
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: does not give each image its 'classes'") from error
-
-
-@_checked
-def _read_tsv(files: list[Path], pictures: Pictures) -> Entries:
-    wanted = _by_key(pictures)
-    for path in files:
-        with path.open("rb") as file:  # gigabytes, so a line at a time
-            for number, line in enumerate(file, start=1):
-                fields = line.strip().split(b"\t")
-                if (key := image_key(fields[0].decode("utf-8-sig", errors="replace"))) not in wanted:
-                    continue
-                try:
+def _tsv(path: Path, wanted: Container[str]) -> Entries:
+    with path.open("rb") as file:  # gigabytes, so a line at a time
+        for number, line in enumerate(file, start=1):
+            fields = line.strip().split(b"\t")
+            if (key := image_key(fields[0].decode("utf-8-sig", errors="replace"))) in wanted:
+                with reading(f"{path}, line {number}", "image_id, image_w, image_h, num_boxes, boxes and features"):
                     _, _, _, *_, count, first, second = fields  # LXMERT's have four more columns in between
                     # Python 3 ports of the extractor write b'…' around the text.
                     decoded = (base64.b64decode(text.removeprefix(b"b'").rstrip(b"'")) for text in (first, second))
                     boxes, features = (np.frombuffer(data, "<f4") for data in decoded)
-                    regions = Regions(boxes.reshape(int(count), 4), features.reshape(int(count), -1))
-                except ValueError as error:
-                    expected = "image_id, image_w, image_h, num_boxes, boxes and features"
-                    raise InputError(f"{path}, line {number}: truncated, or not {expected} ({error})") from error
-                yield wanted[key], regions
+                    yield key, Regions(boxes.reshape(int(count), 4), features.reshape(int(count), -1))
 
 
-@_checked
-def _read_arrays(files: list[Path], pictures: Pictures) -> Entries:
-    """One file an image; each row is a region's features, then its four coordinates."""
-    wanted = _by_key(pictures)
-    for path in files:
-        if (key := image_key(path.stem)) in wanted:
-            rows = np.asarray(open_array(path), np.float32)
-            yield wanted[key], Regions(rows[:, -4:], rows[:, :-4])
+def _array(path: Path, wanted: Container[str]) -> Entries:
+    """One image's file; each row is a region's features, then its four coordinates."""
+    if (key := image_key(path.stem)) in wanted:
+        rows = np.asarray(open_array(path), np.float32)
+        yield key, Regions(rows[:, -4:], rows[:, :-4])
 
 
 def _read_vectors(files: list[Path], pictures: Pictures) -> Entries:

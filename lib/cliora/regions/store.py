@@ -9,8 +9,7 @@ Version 2 adds, if the extractor gives a tree over each image's P patches, the f
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
+from cliora.corpus.decoding import reading
 from cliora.errors import InputError
 from cliora.regions.tree import ImageTree
 from cliora.storage import atomic, check_format, require
@@ -37,26 +37,12 @@ class Regions(NamedTuple):
         return self._replace(tree=tree)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[h5py.File]:
-    file = h5py.File(path, "w", locking=False)
-    try:
-        yield file
-    except BaseException:
-        with suppress(OSError, RuntimeError):  # on a full disk closing fails too, and would hide the cause
-            file.close()
-        raise
-    try:
-        file.close()
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
-
-
 def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, count: int, extractor: str) -> None:
     """Stream `size` images into a new store, each with its first `count` regions."""
     images: list[str] = []
     names: dict[str, int] = {}
-    with atomic(path) as temporary, _writing(temporary) as file:
+    # Through Python's file, so that a full disk is an OSError.
+    with atomic(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs.update(format=_KIND, version=_VERSION, extractor=extractor)
         counts, boxes = np.zeros(size, np.int32), np.zeros((size, count, 4), np.float32)
         labels = np.full((size, count), -1, np.int32)
@@ -92,15 +78,12 @@ class RegionStore:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        try:
-            with h5py.File(require(self.path), "r", locking=False) as file:
-                check_format(self.path, dict(file.attrs), _KIND, _VERSION)
-                self.extractor: str = file.attrs["extractor"]
-                self.feature_dim: int = file["features"].shape[2]
-                self.images: tuple[str, ...] = tuple(file["images"].asstr()[:])
-                self.names: tuple[str, ...] = tuple(file["names"].asstr()[:])
-        except (OSError, KeyError) as error:
-            raise InputError(f"{self.path}: truncated, or not a region store ({error})") from error
+        with reading(self.path, "a region store"), h5py.File(require(self.path), "r", locking=False) as file:
+            check_format(self.path, dict(file.attrs), _KIND, _VERSION)
+            self.extractor: str = file.attrs["extractor"]
+            self.feature_dim: int = file["features"].shape[2]
+            self.images: tuple[str, ...] = tuple(file["images"].asstr()[:])
+            self.names: tuple[str, ...] = tuple(file["names"].asstr()[:])
         self._rows = {image: row for row, image in enumerate(self.images)}
 
     def __len__(self) -> int:

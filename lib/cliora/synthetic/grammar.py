@@ -2,11 +2,13 @@
 
 In "a ball above a box near a star", either the ball or the box is near the star, never both. The tree
 attaches the last phrase to the one that is, so only the picture settles it.
+
+A caption is built as a bracketed tree. ``NP=2`` is a base noun phrase that refers to the second thing.
 """
 
 import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
@@ -27,38 +29,25 @@ VERBS = {
 }
 _DEFINITE = ("tree", "house", "cross", "star")  # as with "the sun", some nouns prefer "the"
 _ADVERBS, _VIEWS = ("quietly", "slowly", "gently"), ("picture", "scene")
-
-
-def _distance(a: Thing, b: Thing) -> float:
-    return math.hypot(a.x - b.x, a.y - b.y)
-
+_PLACE = "(PP (IN {}) (NP (DT the) (NN {})))"
 
 # Each relation's margin in pixels: it holds if positive, and plainly fails if below −_PLAINLY.
 RELATIONS: dict[str, Callable[[Thing, Thing], float]] = {
     "above": lambda a, b: b.y - a.y - max(20, 0.7 * abs(a.x - b.x)),
     "below": lambda a, b: a.y - b.y - max(20, 0.7 * abs(a.x - b.x)),
     "beside": lambda a, b: min(18 - abs(a.y - b.y), 70 - abs(a.x - b.x)),
-    "near": lambda a, b: 50 - _distance(a, b),
-    "opposite": lambda a, b: _distance(a, b) - 85,
+    "near": lambda a, b: 50 - math.hypot(a.x - b.x, a.y - b.y),
+    "opposite": lambda a, b: math.hypot(a.x - b.x, a.y - b.y) - 85,
 }
 _PLAINLY = 15
 
 
-@dataclass(frozen=True)
-class Node:
-    """A tree node over words or nodes. `thing` is what a base noun phrase refers to."""
-
-    label: str
-    children: "tuple[Node | str, ...]"
-    thing: Thing | None = None
-
-
-def _node(label: str, *children: Node | str) -> Node:
-    return Node(label, children)
-
-
 def _relations(a: Thing, b: Thing) -> list[str]:
     return [word for word, margin in RELATIONS.items() if margin(a, b) > 0]
+
+
+def words_of(tree: str) -> str:
+    return re.sub(r"\(\S+ |\)", "", tree)
 
 
 def article(shape: str, next_word: str) -> str:
@@ -72,13 +61,12 @@ class Reading(NamedTuple):
     relations: tuple[str, str]
     low: bool
 
-    def tree(self, subject: Node, middle: Node, last: Node) -> Node:
+    def tree(self, subject: str, middle: str, last: str) -> str:
         """Over the noun phrases of the three things."""
-        first, second = (_node("IN", word) for word in self.relations)
-        trailing = _node("PP", second, last)
+        first, second = self.relations
         if self.low:
-            return _node("NP", subject, _node("PP", first, _node("NP", middle, trailing)))
-        return _node("NP", _node("NP", subject, _node("PP", first, middle)), trailing)
+            return f"(NP {subject} (PP (IN {first}) (NP {middle} (PP (IN {second}) {last}))))"
+        return f"(NP (NP {subject} (PP (IN {first}) {middle})) (PP (IN {second}) {last}))"
 
 
 def readings(subject: Thing, others: list[Thing]) -> list[Reading]:
@@ -101,7 +89,7 @@ class Describer:
     def __init__(self, things: list[Thing], rng: Random) -> None:
         self.things, self.rng = things, rng
 
-    def caption(self) -> Node:
+    def caption(self) -> str:
         """A sentence or a noun phrase, ending in a full stop more often than not."""
         rng = self.rng
         subject, *self.unused = rng.sample(self.things, len(self.things))
@@ -112,89 +100,84 @@ class Describer:
             tree = self._modified(subject)
         elif choice < 0.55:
             other = self.unused.pop()
-            tree = _node("NP", self._modified(subject), _node("CC", "and"), self._noun_phrase(other))
+            tree = f"(NP {self._modified(subject)} (CC and) {self._noun_phrase(other)})"
             if rng.random() >= 0.5:
-                tree = _node("S", tree, _node("VP", _node("VBP", "are"), _place("in", rng.choice(_VIEWS))))
+                tree = f"(S {tree} (VP (VBP are) {_PLACE.format('in', rng.choice(_VIEWS))}))"
         else:
-            tree = _node("S", self._modified(subject), self._predicate(subject))
-        return _node(tree.label, *tree.children, _node(".", ".")) if rng.random() < 0.85 else tree
+            tree = f"(S {self._modified(subject)} {self._predicate(subject)})"
+        return f"{tree.removesuffix(')')} (. .))" if rng.random() < 0.85 else tree
 
-    def _two_attachments(self, subject: Thing) -> Node:
+    def _two_attachments(self, subject: Thing) -> str:
         if not (options := readings(subject, self.unused)):
-            return _node("NP", self._noun_phrase(subject), self._place(subject))
+            return f"(NP {self._noun_phrase(subject)} {_place(subject)})"
         reading = self.rng.choice(options)
         return reading.tree(*map(self._noun_phrase, reading.things))
 
-    def _noun_phrase(self, thing: Thing) -> Node:
-        rng, words = self.rng, []
+    def _noun_phrase(self, thing: Thing) -> str:
+        rng, adjectives = self.rng, []
         if not SMALL <= thing.radius <= LARGE and rng.random() < 0.4:
-            words.append(self._size(thing))
+            adjectives.append(_size(thing))
         if thing.striped and rng.random() < 0.5:
-            words.append(_node("JJ", "striped"))
+            adjectives.append("(JJ striped)")
         if rng.random() < 0.6:
-            words.append(self._colour(thing))
-        first: Node | str = words[0] if words else thing.shape
-        while isinstance(first, Node):
-            first = first.children[0]
-        determiner = article(thing.shape, first)
+            adjectives.append(_colour(thing))
+        rest = " ".join([*adjectives, f"(NN {thing.shape})"])
+        determiner = article(thing.shape, words_of(rest))
         if rng.random() < 0.25:
             determiner = "one" if thing.radius < SMALL else "this" if thing.y > SIDE / 2 else "that"
-        return Node("NP", (_node("DT", determiner), *words, _node("NN", thing.shape)), thing)
+        return f"(NP={self.things.index(thing) + 1} (DT {determiner}) {rest})"
 
-    def _size(self, thing: Thing) -> Node:
-        word = _node("JJ", "small" if thing.radius < SMALL else "large")
-        extreme = not SMALL - 2 <= thing.radius <= LARGE + 2
-        return _node("ADJP", _node("RB", "very"), word) if extreme else word
-
-    def _colour(self, thing: Thing) -> Node:
-        word = _node("JJ", thing.colour)
-        return _node("ADJP", _node("JJ", "dark"), word) if thing.dark else word
-
-    def _modified(self, thing: Thing) -> Node:
+    def _modified(self, thing: Thing) -> str:
         """A noun phrase, perhaps with a prepositional phrase, a participle or a relative clause."""
         phrase, choice = self._noun_phrase(thing), self.rng.random()
         if choice < 0.25:
-            return _node("NP", phrase, self._where(thing))
+            return f"(NP {phrase} {self._where(thing)})"
         if choice < 0.33:
-            return _node("NP", phrase, self._action(thing, participle=True))
+            return f"(NP {phrase} {self._action(thing, participle=True)})"
         if choice < 0.43:
-            return _node("NP", phrase, _node("SBAR", _node("WDT", "which"), self._action(thing)))
+            return f"(NP {phrase} (SBAR (WDT which) {self._action(thing)}))"
         return phrase
 
-    def _predicate(self, thing: Thing) -> Node:
+    def _predicate(self, thing: Thing) -> str:
         choice = self.rng.random()
         if choice < 0.3:
-            return _node("VP", _node("VBZ", "is"), self._action(thing, participle=True))
+            return f"(VP (VBZ is) {self._action(thing, participle=True)})"
         if choice < 0.4:
-            return _node("VP", _node("VBZ", "is"), self._where(thing))
+            return f"(VP (VBZ is) {self._where(thing)})"
         if choice < 0.48:
-            return _node("VP", _node("VBZ", "looks"), self._colour(thing))
+            return f"(VP (VBZ looks) {_colour(thing)})"
         return self._action(thing)
 
-    def _action(self, thing: Thing, participle: bool = False) -> Node:
-        parts = [_node("VBG" if participle else "VBZ", VERBS[thing.shape][participle])]
+    def _action(self, thing: Thing, participle: bool = False) -> str:
+        verb = f"({'VBG' if participle else 'VBZ'} {VERBS[thing.shape][participle]})"
         if self.rng.random() < 0.15:
-            parts.append(_node("ADVP", _node("RB", "rather"), _node("RB", self.rng.choice(_ADVERBS))))
-        return _node("VP", *parts, self._where(thing))
+            verb += f" (ADVP (RB rather) (RB {self.rng.choice(_ADVERBS)}))"
+        return f"(VP {verb} {self._where(thing)})"
 
-    def _where(self, thing: Thing) -> Node:
+    def _where(self, thing: Thing) -> str:
         options = [(word, other) for other in self.unused for word in _relations(thing, other)]
         if not options or self.rng.random() < 0.2:
-            return self._place(thing)
+            return _place(thing)
         word, other = self.rng.choice(options)
         self.unused.remove(other)
-        return _node("PP", _node("IN", word), self._noun_phrase(other))
-
-    def _place(self, thing: Thing) -> Node:
-        dx, dy = thing.x / SIDE - 0.5, thing.y / SIDE - 0.5
-        if max(abs(dx), abs(dy)) < 0.17:
-            return _place("in", "middle")
-        if min(abs(dx), abs(dy)) > 0.25:
-            return _place("in", "corner")
-        if abs(dx) > abs(dy):
-            return _place("on", "left" if dx < 0 else "right")
-        return _place("at", "top" if dy < 0 else "bottom")
+        return f"(PP (IN {word}) {self._noun_phrase(other)})"
 
 
-def _place(preposition: str, noun: str) -> Node:
-    return _node("PP", _node("IN", preposition), _node("NP", _node("DT", "the"), _node("NN", noun)))
+def _size(thing: Thing) -> str:
+    word = "(JJ small)" if thing.radius < SMALL else "(JJ large)"
+    return word if SMALL - 2 <= thing.radius <= LARGE + 2 else f"(ADJP (RB very) {word})"
+
+
+def _colour(thing: Thing) -> str:
+    return f"(ADJP (JJ dark) (JJ {thing.colour}))" if thing.dark else f"(JJ {thing.colour})"
+
+
+def _place(thing: Thing) -> str:
+    dx, dy = thing.x / SIDE - 0.5, thing.y / SIDE - 0.5
+    if max(abs(dx), abs(dy)) < 0.17:
+        return _PLACE.format("in", "middle")
+    if min(abs(dx), abs(dy)) > 0.25:
+        return _PLACE.format("in", "corner")
+    if abs(dx) > abs(dy):
+        return _PLACE.format("on", "left" if dx < 0 else "right")
+    return _PLACE.format("at", "top" if dy < 0 else "bottom")

@@ -3,6 +3,7 @@
 Its minimal pairs are further captions: each is true of two scenes, with another tree in each.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from cliora.corpus.papers import marked_caption
 from cliora.corpus.trees import parse_tree
 from cliora.corpus.types import Caption
 from cliora.errors import InputError
-from cliora.synthetic.grammar import Describer, Node, Reading, article, readings
+from cliora.synthetic.grammar import Describer, Reading, article, readings, words_of
 from cliora.synthetic.shapes import COLOURS, OUTLINES, SIDE, Thing, render
 
 CAPTIONS_PER_SCENE = 3
@@ -38,13 +39,12 @@ def write_scenes(folder: str | Path, train: int = 1500, held_out: int = 200, see
             things = sample_scene(rng := Random(f"{seed}/{image}"))
             captions = [Describer(things, rng).caption() for _ in range(CAPTIONS_PER_SCENE)]
             render(things, np.random.default_rng(rng.getrandbits(32))).save(folder / "images" / f"{image}.png")
-            sentences = "".join(_marked(caption, things) + "\n" for caption in captions)
-            (folder / "Sentences" / f"{image}.txt").write_text(sentences)
+            _write_lines(folder / "Sentences" / f"{image}.txt", map(_marked, captions))
             (folder / "Annotations" / f"{image}.xml").write_text(_annotation(things))
             trees += map(_bracketed, captions)
-        (folder / f"{split}.txt").write_text("".join(f"{image}\n" for image in images))
+        _write_lines(folder / f"{split}.txt", images)
         if split != "train":
-            (folder / "trees" / f"{split}.txt").write_text("".join(f"{tree}\n" for tree in trees))
+            _write_lines(folder / "trees" / f"{split}.txt", trees)
 
 
 def sample_scene(rng: Random) -> list[Thing]:
@@ -81,33 +81,31 @@ def minimal_pairs(images: Iterable[str], seed: int = 0) -> list[Caption]:
     ambiguous, captions = [sides for sides in found.values() if all(sides)], []
     for sides in rng.sample(ambiguous, min(len(ambiguous), len(images))):
         pair = [rng.choice(side) for side in sides]
-        names = list(map(_true_of_both, *(reading.things for _, reading in pair)))
+        phrases = list(map(_true_of_both, (1, 2, 3), *(reading.things for _, reading in pair)))
         for image, reading in pair:
-            phrases = (Node("NP", name, thing) for name, thing in zip(names, reading.things, strict=True))
-            captions.append(_caption(reading.tree(*phrases), list(reading.things), image))
+            tree = reading.tree(*phrases)
+            boxes = {str(chain): [thing.box] for chain, thing in enumerate(reading.things, start=1)}
+            captions.append(replace(marked_caption(_marked(tree), image, boxes), tree=parse_tree(tree).tree))
     return captions
 
 
-def _true_of_both(a: Thing, b: Thing) -> tuple[str, ...]:
-    words = [a.colour, a.shape] if a.colour == b.colour and not (a.dark or b.dark) else [a.shape]
-    return article(a.shape, words[0]), *words
+def _true_of_both(chain: int, a: Thing, b: Thing) -> str:
+    colour = f"(JJ {a.colour}) " if a.colour == b.colour and not (a.dark or b.dark) else ""
+    return f"(NP={chain} (DT {article(a.shape, words_of(colour) or a.shape)}) {colour}(NN {a.shape}))"
 
 
-def _caption(root: Node, things: list[Thing], image: str) -> Caption:
-    """As `write_scenes` would write it, and a reader read it."""
-    boxes = {str(chain): [thing.box] for chain, thing in enumerate(things, start=1)}
-    return replace(marked_caption(_marked(root, things), image, boxes), tree=parse_tree(_bracketed(root)).tree)
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.write_text("".join(f"{line}\n" for line in lines))
 
 
-def _bracketed(node: Node | str) -> str:
-    return node if isinstance(node, str) else f"({node.label} {' '.join(map(_bracketed, node.children))})"
+def _bracketed(tree: str) -> str:
+    """A line of ``trees/``."""
+    return re.sub(r"=\d", "", tree)
 
 
-def _marked(node: Node | str, things: list[Thing]) -> str:
-    if isinstance(node, str):
-        return node
-    text = " ".join(_marked(child, things) for child in node.children)
-    return text if node.thing is None else f"[/EN#{things.index(node.thing) + 1}/other {text}]"
+def _marked(tree: str) -> str:
+    """A line of ``Sentences/``. A noun phrase that holds the full stop is not marked."""
+    return words_of(re.sub(r"\(NP=(\d) (.*?\(NN \w+\))\)", r"[/EN#\1/other \2]", tree))
 
 
 def _annotation(things: list[Thing]) -> str:
