@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (run, inspect):
         reader.add_argument("--images", dest="image_folder", metavar="DIR", help="photographs or features elsewhere")
 
-    score = command("score", "cliora.apply.scoring:score", "score predicted or trivial parses against references")
+    score = command("score", "cliora.apply.predictions:score", "score predicted or trivial parses against references")
     score.add_argument("references", type=Path, metavar="TREES|CORPUS", help="bracketed trees, or a corpus")
     source = score.add_mutually_exclusive_group(required=True)
     source.add_argument("--pred", type=Path, metavar="FILE", help="bracketed trees, or JSON lines with spans or boxes")
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--keep-punctuation", action="store_true", help="count punctuation marks as words")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 
-    parse = command("parse", "cliora.apply.streaming:parse_file", "print each caption's tree, and any boxes")
+    parse = command("parse", "cliora.apply.parsing:parse_file", "print each caption's tree, and any boxes")
     parse.add_argument("captions", type=Path, metavar="CAPTIONS", help="a caption file or a corpus folder")
     parse.add_argument("--model", type=Path, metavar="FILE", help="a trained model, ours or the release's")
     parse.add_argument("--systems", type=Path, metavar="FILE", help="the Python file with your own model or extractor")

@@ -8,11 +8,9 @@ from PIL import Image
 
 from cliora import InputError, Parse
 from cliora.apply import Explorer, ParsedCaption
-from cliora.apply.explorer_widgets import describe
+from cliora.apply.explorer_widgets import describe, find_mistakes
 from cliora.corpus import Caption
 from cliora.corpus.types import Constituent, Phrase
-from cliora.evaluation.metrics import reference_spans
-from cliora.figures.exploring import find_mistakes
 from cliora.systems import load_systems
 from cliora.workbook import Settings, Study
 
@@ -69,7 +67,7 @@ def test_an_error_stays_and_the_old_parse_keeps_its_own_title(explorer):
     explorer.node.index = 0
     assert "has no words" in explorer.message.value and explorer._live.stale
     assert explorer._live.rows[0]["title"] == "CLIORA+ (shipped)"
-    assert "CLIORA+ (shipped)" in [axes.get_title() for axes in explorer.figure().axes]
+    assert explorer.figure().texts[0].get_text().startswith("CLIORA+ (shipped)")
     explorer.caption.value = "a star"
     assert not explorer.message.value and not explorer._live.stale and explorer._live.rows[0]["title"] == "DIORA"
 
@@ -108,14 +106,15 @@ def test_every_counted_mistake_is_drawn(explorer):
         assert len(explorer._live.rows[0]["mistakes"]) == int(label.split()[0]) > 0
 
 
-def test_the_still_has_the_missed_constituents_and_the_unknown_words(explorer):
+def test_the_still_shows_attention_unless_it_is_a_guess(explorer):
     explorer.failure.index = 1
-    own, tree = explorer.parsed[0], explorer.figure().axes[1]
-    missed = reference_spans(own.caption) - set(own.spans)
-    assert sum(line.is_dashed() for line in tree.lines) == len(missed) > 0
-    explorer.caption.value = "a zorblatt"
+    explorer.caption.value = "the star zorblatt"
     assert explorer.failure.index == 0
-    assert "Unknown words: zorblatt" in [text.get_text() for text in explorer.figure().axes[1].texts]
+    for node, word, layers in (((1, 2), "star", 2), ((2, 3), "zorblatt", 1)):
+        explorer.node.value = node
+        figure = explorer.figure()
+        assert figure.texts[0].get_text() == f"CLIORA (selected: “{word}”)"
+        assert [len(axes.images) for axes in figure.axes[::2]] == [layers, 1]
 
 
 def test_a_wrong_box_off_the_tree_and_the_boxes_of_an_unknown_word():

@@ -209,7 +209,7 @@ def test_shuffled_lines_of_unknown_words_are_matched_quickly_and_never_by_chance
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"image": "8"}, "for image '8', but the nearest reference"),
+        ({"image": "8"}, "for image '8', which is no caption"),
         ({"boxes": [A]}, "one for each of the 2 spans"),
         ({"boxes": [A, [30, 0, 10, 50]]}, "line 1: [30, 0, 10, 50] is not a box"),
         ({"boxes": [A, [0, 0, float("nan"), 1]]}, "is not a box"),

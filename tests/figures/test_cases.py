@@ -31,17 +31,17 @@ def test_each_box_bears_its_phrase_and_a_wrong_one_has_its_reference(case):
     assert not any(a.overlaps(b) for a, b in combinations((text.get_window_extent() for text in picture.texts), 2))
 
 
-def test_systems_and_the_reference_stand_side_by_side(case):
+def test_systems_and_the_reference_have_a_row_each(case):
     corpus, caption, parse = case
     systems = {
         "Trees": Parse(parse.spans),
         "Boxes": Parse((), phrase_boxes={p.span: p.boxes[0] for p in caption.phrases}),
     }
     figure = figures.case_study(corpus, [(caption, systems)], titles=["A success"], reference=True)
-    assert texts(figure) == ["A success", "Trees", "Boxes", "Reference"]
+    assert texts(figure) == ["A success\nTrees", "Boxes", "Reference"]
     pictures, trees = figure.axes[::2], figure.axes[1::2]
     assert [len(axes.texts) for axes in pictures] == [0, 3, 3] and [bool(axes.lines) for axes in trees] == [1, 0, 1]
-    assert len({axes.get_position().y0 for axes in trees}) == 1 and {"S", "VP", "PP"} < set(texts(trees[2]))
+    assert len({axes.get_position().y0 for axes in trees}) == 3 and {"S", "VP", "PP"} < set(texts(trees[2]))
     with pytest.raises(InputError, match="no titles or one each"):
         figures.case_study(corpus, [(caption, parse)], titles=["a", "b"])
 

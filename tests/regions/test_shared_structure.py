@@ -50,7 +50,7 @@ def test_each_phrase_is_linked_to_the_tile_of_its_patches():
     patches = np.tile([1.0, 0, 0, 0], (8, 8, 1))
     patches[:6, :4], patches[:2, 1:3], patches[4:, 4:] = (0, 2, 0, 0), (0, 2, 1, 0), (0, 0, 0, 1)
     regions, caption, parse = patch_regions(patches, 8), caption_of([MAN, HAT, BIKE]), parse_of([MAN, HAT, BIKE])
-    axes = linked_trees(caption, parse, Image.new("RGB", (80, 80)), regions).axes[1]
+    axes = linked_trees(caption, parse, Image.new("RGB", (80, 80)), regions).axes[-1]
     for link, box in zip(axes.lines[-3:], (MAN, HAT, BIKE), strict=True):
         x, y = link.get_xydata()[-1]
         (tile,) = (own for own in axes.images if (e := own.get_extent())[0] < x < e[1] and e[3] == y)

@@ -16,14 +16,23 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cliora.apply.applying import ParsedCaption, apply_all, detect
-from cliora.apply.explorer_widgets import FORMATS, ParseView, Upload, counted, describe, position, thumbnail
+from cliora.apply.explorer_widgets import (
+    FORMATS,
+    ParseView,
+    Upload,
+    counted,
+    describe,
+    find_mistakes,
+    position,
+    thumbnail,
+)
 from cliora.apply.loading import extractor_named, load_parser, reads_regions
 from cliora.apply.parsing import read_caption
 from cliora.corpus import Caption, Picture
 from cliora.errors import ClioraError, InputError
-from cliora.figures.exploring import draw_attention, draw_faults, find_mistakes
-from cliora.figures.style import INK, WRONG, png_of
-from cliora.figures.trees import draw_parse, tree_width
+from cliora.figures.cases import Panel, draw_panels
+from cliora.figures.pictures import draw_attention
+from cliora.figures.style import PLACED, WRONG, page, png_of
 from cliora.regions import Regions
 from cliora.storage import own_file
 from cliora.structure import Span
@@ -81,23 +90,14 @@ class Explorer:
         return widgets.Image(value=still, format="png", layout={"max_width": "100%", "align_self": "flex-start"})
 
     def figure(self) -> Figure:
-        """A row for each system: its boxes, its tree, and the attention of the chosen node."""
-        tokens, node = self.parsed[0].tokens, self.node.value
-        side = 0.01 if self.parsed[0].picture is None else 1.8
-        width = min(tree_width(tokens), max(8 - 2 * side, 0.14 * len(tokens)))
-        figure = Figure(figsize=(width + 2 * side + 0.3, min(3.6 + 0.1 * len(tokens), 9)), layout="constrained")
-        rows = figure.subplots(2, 3, width_ratios=(side, width, side))
-        for (left, middle, right), own, name in zip(rows, self.parsed, self._names, strict=True):
-            places = draw_parse(left, middle, own.caption, own.parse, own.picture, width=width)
-            draw_faults(middle, own.caption, own.parse, own.unknown_words, width)
-            middle.set_title(self._labels[name], size=9, parse_math=False)
-            right.set_axis_off()
-            if node in places:
-                middle.plot(*places[node], "o", markersize=11, fillstyle="none", color=INK, mew=1.2, clip_on=False)
-            if node in own.attention and own.picture is not None and own.regions and own.boxes:
-                box = own.boxes[own.spans.index(node)]
-                draw_attention(right, own.picture, own.regions.boxes, own.attention[node], box)
-                right.set_title("A guess" if node in own.guesses else "Where the ringed node looks", size=8)
+        """A row for each system: its boxes and its tree. The picture is bright where the selected node attends."""
+        node, tokens = self.node.value, self.parsed[0].tokens
+        titles = [f"{self._labels[name]} (selected: “{' '.join(tokens[slice(*node)]):.40}”)" for name in self._names]
+        panels = [Panel(x.caption, x.parse, x.picture, title) for x, title in zip(self.parsed, titles, strict=True)]
+        figure = draw_panels(Figure(layout=PLACED), panels, max(page().text, len(tokens) / 4))
+        for axes, own in zip(figure.axes[::2], self.parsed, strict=False):
+            if own.picture is not None and own.regions and node in own.attention and node not in own.guesses:
+                draw_attention(axes, own.regions.boxes, own.attention[node])
         return figure
 
     def save(self, path: str | Path, row: int = 0) -> None:

@@ -1,10 +1,11 @@
-"""The explorer's two widgets of its own, and a parse as the browser is sent it."""
+"""The explorer's two widgets of its own, and a parse with its mistakes as the browser is sent it."""
 
 import base64
 import io
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import traitlets
 from anywidget import AnyWidget
@@ -12,15 +13,20 @@ from PIL import Image
 
 from cliora.apply.applying import ParsedCaption
 from cliora.boxes import iou, merge
-from cliora.corpus import Picture
+from cliora.corpus import Caption, Picture
 from cliora.evaluation.metrics import MIN_IOU, reference_spans
-from cliora.figures.exploring import Mistake, find_mistakes, lanes
-from cliora.figures.marks import crossing
-from cliora.figures.style import PALETTE
-from cliora.structure import Box, Span
+from cliora.figures.marks import COLOURS, crossing, marks_of
+from cliora.structure import Box, Parse, Span
 
 FORMATS = {"png": "PNG", "pdf": "PDF", "tex": "LaTeX"}
-_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]  # none that could pass for the red of a mistake
+
+
+class Mistake(NamedTuple):
+    """A reference constituent that a tree lacks or, with the two boxes, a phrase that is grounded wrongly."""
+
+    span: Span
+    box: Box | None = None
+    reference: Box | None = None
 
 
 class Upload(AnyWidget):
@@ -70,7 +76,7 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
     mistakes, reference = find_mistakes(parsed.caption, parsed.parse), reference_spans(parsed.caption)
     named = {phrase.span: merge(phrase.boxes).tolist() for phrase in parsed.caption.phrases if boxes}
     shown = {(i, j): box for (i, j), box in boxes.items() if j - i > 1 or len(tokens) == 1 or (i, j) in named}
-    colours = dict(zip(dict.fromkeys(shown.values()), cycle(_COLOURS)))
+    colours = dict(zip(dict.fromkeys(shown.values()), cycle(COLOURS)))
     probabilities = dict(zip(parsed.spans, parsed.probabilities or (), strict=False))
     crossed = crossing(parsed.caption, parsed.parse)
 
@@ -110,7 +116,7 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
         "frame": frame,
         "regions": parsed.regions.boxes.tolist() if parsed.regions else [],
         "nodes": [node(span) for span in parsed.spans],
-        "mistakes": list(map(mistake, mistakes, lanes(mistakes))),
+        "mistakes": list(map(mistake, mistakes, _lanes(mistakes))),
     }
 
 
@@ -136,3 +142,19 @@ def _summary(parsed: ParsedCaption, mistakes: list[Mistake]) -> str:
 
 def _overlap(box: Box, reference: Box) -> str:
     return f"IoU with the reference box (dashed green): {float(iou(box, reference)):.2f}; a hit needs {MIN_IOU}."
+
+
+def find_mistakes(caption: Caption, parse: Parse) -> list[Mistake]:
+    """What F1's recall and grounding accuracy count against `parse`, shortest first."""
+    found = [Mistake(span) for span in reference_spans(caption) - set(parse.spans)]
+    found += [Mistake(mark.span, mark.box, mark.missed) for mark in marks_of(caption, parse) if mark.missed]
+    return sorted(found, key=lambda mistake: (mistake.span[1] - mistake.span[0], mistake.span))
+
+
+def _lanes(mistakes: Sequence[Mistake]) -> list[int]:
+    """For each mistake, the first line under the words on which its bracket meets no earlier one."""
+    chosen: list[int] = []
+    for (i, j), *_ in mistakes:
+        taken = {lane for ((a, b), *_), lane in zip(mistakes, chosen, strict=False) if a < j and i < b}
+        chosen.append(min(set(range(len(taken) + 1)) - taken))
+    return chosen

@@ -78,13 +78,10 @@ def _check(path: Path, captions: Sequence[Caption], lines: list[Line], sizes: di
     likely = 1 if top <= _SLACK else next(frame for frame in fitting if not beaten(frame))
     if likely != told:
         seen = f"ground {hits[told].sum()} of {len(things)} things" if told in hits else "lie beyond the photographs"
-        advice = {
-            STORED: "leave out --annotation-pixels and --box-grid, or their parameters",
-            ANNOTATION: "give --annotation-pixels (the parameter annotation_pixels)",
-        }.get(str(likely), f"give --box-grid {likely} (the parameter box_grid)")
         raise InputError(
             f"{path}: its boxes seem to be {_named(likely)}. Read {_named(told)}, they {seen}; the largest "
-            f"coordinate is {top:g}. If that is their frame, {advice}; if not, convert them"
+            f"coordinate is {top:g}. Name their frame, or convert them: it is {STORED} unless you give "
+            "--annotation-pixels or --box-grid N (the parameters annotation_pixels and box_grid)"
         )
 
 

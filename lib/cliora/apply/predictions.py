@@ -1,18 +1,21 @@
-"""A file of predictions, matched to the captions that it is about and made ready for `evaluate`."""
+"""A file of predictions, matched to the captions that it is about and made ready for `evaluate`; ``cliora score``."""
 
+from argparse import Namespace
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import pairwise
 from operator import and_
 from pathlib import Path
+from typing import Any
 
 from cliora.apply.frames import ANNOTATION, STORED, in_corpus_frame
 from cliora.apply.lines import Line, read_lines
+from cliora.corpus import Caption, Corpus, load_corpus, read_trees
 from cliora.corpus.pictures import image_key
-from cliora.corpus.types import Caption, Corpus
 from cliora.corpus.vocabulary import UNKNOWN
-from cliora.errors import InputError
+from cliora.errors import InputError, unknown_name
+from cliora.evaluation import evaluate, protocol, trivial_parses
 from cliora.progress import log
 from cliora.structure import Box, Parse, top_down
 
@@ -58,7 +61,8 @@ def read_corpus_predictions(
     used = {id(line) for own in found.values() for line in own}
     strays = [line for line in lines if line.tokens and id(line) not in used]
     if len(strays) > len(corpus.skipped):  # the file may have lines for what the corpus has skipped
-        raise InputError(_misspelt(strays[0], splits[nearest], found[nearest]))
+        said = f"{strays[0].place}: spells {_spelt(strays[0])}"
+        raise InputError(f"{said}, which is no caption of the references, or one that an earlier line has predicted")
     parses = {}
     for name, lacking in missing.items():
         if not lacking:
@@ -165,16 +169,6 @@ def _spelt(own: Line | Caption) -> str:
     return f"{' '.join(own.tokens)!r:.200}" + (f" for image {own.image!r}" if own.image else "")
 
 
-def _misspelt(stray: Line, captions: Sequence[Caption], found: list[Line]) -> str:
-    said = f"{stray.place}: spells {_spelt(stray)}"
-    if any(_fits(stray, caption) for caption in captions):
-        return f"{said}, a caption that an earlier line has predicted"
-    if not (free := [caption for caption, line in zip(captions, found, strict=True) if line is _ABSENT]):
-        return f"{said}, which is no caption of the references"
-    near = max(free, key=lambda caption: len({*caption.tokens} & {*stray.tokens}) + (caption.image == stray.image))
-    return f"{said}, but the nearest reference ({near.place}) spells {_spelt(near)}"
-
-
 def _parses(path: Path, captions: Sequence[Caption], lines: list[Line], trees: bool) -> Predicted:
     """What a system failed at counts against it, but a score of little else would say nothing of the system."""
     pairs, parses = list(zip(captions, lines, strict=True)), Predicted()
@@ -205,3 +199,36 @@ def _parses(path: Path, captions: Sequence[Caption], lines: list[Line], trees: b
         of_nodes = tuple(line.nodes.get(span) or line.phrases.get(span, _NO_BOX) for span in spans)
         parses.append(Parse(spans, of_nodes or None, phrase_boxes=given))
     return parses
+
+
+def score(args: Namespace) -> dict[str, Any]:
+    """`args` are the command's flags. Without a split, it is the held-out one that the predictions cover."""
+    path, split = args.references, args.split
+    reading = {"keep_punctuation": args.keep_punctuation, "encoding": args.encoding}
+    if is_corpus := split or path.is_dir():
+        corpus = load_corpus(path, **reading)
+    else:
+        split, corpus = "test", Corpus(path.name, path.parent, {"test": read_trees(path, **reading)})
+    if split and split not in corpus.splits:
+        raise unknown_name("split", split, corpus.splits)
+    found: Mapping[str, list[Parse]]
+    if args.pred:
+        frame = {"annotation_pixels": args.annotation_pixels, "box_grid": args.box_grid}
+        found = read_corpus_predictions(args.pred, corpus, split, **frame, **reading)
+    else:
+        found = {split: trivial_parses(corpus.splits[split], args.baseline, args.seed)} if split else {}
+    if len(found) != 1:
+        raise InputError(f"{path}: say which split to score, with --split ({', '.join(found or corpus.splits)})")
+    ((split, parses),) = found.items()
+    captions = corpus.splits[split]
+    if wordless := [caption.place for caption in captions if not caption.tokens]:
+        log.warning("trees without words are left out: %d, the first at %s", len(wordless), wordless[0])
+    scores = {name: value for name, value in evaluate(captions, parses).items() if not name.startswith("recall_")}
+    if not scores:
+        lacks = "boxed phrases" if parses[0].phrase_boxes else "reference trees with words"
+        raise InputError(f"{path}: has no {lacks}{f' in its {split} split' if is_corpus else ''}, so nothing is scored")
+    counts: dict[str, Any] = {"captions": len(captions) - len(wordless)}
+    if is_corpus:
+        counts = {"split": split, **counts, "boxed_phrases": sum(len(caption.phrases) for caption in captions)}
+    counts |= parses.lacks if isinstance(parses, Predicted) else {}
+    return scores | counts | {"protocol": protocol(args.keep_punctuation)}

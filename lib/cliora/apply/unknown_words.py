@@ -34,25 +34,20 @@ def commonest(words: Counter[str]) -> str:
     return ", ".join(f"{word!r:.30}" for word, _ in words.most_common(5))
 
 
-def word_source(checkpoint: Checkpoint) -> str | None:
-    """Where the model's word vectors came from, if they are pretrained and frozen. Older files do not say."""
-    table, source = getattr(checkpoint.model, "words", None), checkpoint.record.get("word_source", DEFAULT_MODEL)
-    frozen = isinstance(table, nn.Embedding) and not table.weight.requires_grad
-    return source if frozen and source not in ("contexts", "random") else None
-
-
 def with_words(checkpoint: Checkpoint, words: Iterable[str], source: str | Path | None = None) -> Checkpoint:
     """A copy that also knows those of `words` that have a vector in `source`, by default its own source.
 
     The model's table is the source's, shifted and scaled in each dimension. Its own words tell by how much.
     """
-    if (recorded := word_source(checkpoint)) is None:
+    embedding = getattr(checkpoint.model, "words", None)
+    recorded = checkpoint.record.get("word_source", DEFAULT_MODEL)  # older files do not say
+    if not isinstance(embedding, nn.Embedding) or embedding.weight.requires_grad or recorded in ("contexts", "random"):
         raise InputError("only a model with frozen pretrained word vectors can embed unknown words")
     source, old, known = source or recorded, checkpoint.words, set(checkpoint.words)
     if not (wanted := sorted(set(words) - known)):
         return checkpoint
     found = read_vectors([*old, *wanted], source)
-    table = checkpoint.model.get_submodule("words").get_parameter("weight").detach().cpu()  # [V, E]
+    table = embedding.weight.detach().cpu()  # [V, E]
     shared = [index for index, word in enumerate(old) if word in found and word != UNKNOWN]
     wrong = InputError(f"{source}: these are not the model's word vectors; name its own with --word-vectors")
     if len(shared) < 3 or len(found[old[shared[0]]]) != table.shape[1]:

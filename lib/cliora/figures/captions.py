@@ -45,10 +45,13 @@ def caption_of(report: Report, subject: str, split: str, rows: pd.DataFrame, spr
     return caption(subject, "; ".join(filter(None, runs)), rows, spread)
 
 
-def protocol(report: Report, metrics: Collection[str]) -> str:
-    """The choices of the protocol that bear on these metrics."""
+def table_caption(report: Report, subject: str, split: str, rows: pd.DataFrame, helped: Collection[str] = ()) -> str:
+    """`caption_of`, with the protocol of the `rows`' metrics, and the `priors` of all rows or of the `helped` ones."""
     trees = f"Punctuation is {'kept' if 'keep_punctuation' in report.variant('right') else 'removed'}."
-    return " ".join(dict.fromkeys(trees if "f1" in m else f"A box is right at IoU ≥ {MIN_IOU}." for m in metrics))
+    metrics = sorted(set(rows.metric), key=lambda metric: "f1" not in metric)
+    protocol = dict.fromkeys(trees if "f1" in metric else f"A box is right at IoU ≥ {MIN_IOU}." for metric in metrics)
+    declared = priors(report, helped or rows.name.unique(), metrics)
+    return " ".join([caption_of(report, subject, split, rows), *protocol, declared]).strip()
 
 
 def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> str:

@@ -1,9 +1,8 @@
 """The tree over an image, linked to its caption's tree."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, combinations
+from math import inf
 from pathlib import Path
-from statistics import fmean
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,15 +13,15 @@ from PIL import Image
 from cliora.boxes import iou
 from cliora.corpus import Caption, Picture
 from cliora.errors import InputError
+from cliora.figures.cases import Panel, draw_panels
 from cliora.figures.marks import marks_of
 from cliora.figures.pictures import scaled
-from cliora.figures.style import GREY, PLACED, axes_at, page
-from cliora.figures.trees import LEVEL, Leaves, draw_parse, levels
+from cliora.figures.style import GREY, PLACED, page
 from cliora.regions import ImageTree, Regions
 from cliora.structure import Parse, Span
 
 PORTRAIT_PATCHES = Path(__file__).with_name("portrait_patches.npy")
-_TILE, _GAP, _LINKS = 46, 7, 26  # points
+_TILE, _LINKS = 46, 22  # points
 
 
 def linked_trees(
@@ -49,27 +48,21 @@ def linked_trees(
         raise InputError("linked trees need a parse with boxes, and regions with a tree, as from regions = 'patches'")
     image = picture.open() if isinstance(picture, Picture) else picture.convert("RGB")
     frame = (picture.size if isinstance(picture, Picture) else None) or image.size
-    tokens, marks, own = caption.tokens, marks_of(caption, parse, phrases), tree.nodes[tree.nodes >= 0].tolist()
+    marks, own = marks_of(caption, parse, phrases), tree.nodes[tree.nodes >= 0].tolist()
     candidates = [*own, *range(2 * len(tree.merges) + 1)]  # several nodes may have one box, and regions come first
     boxes = tree.boxes()[candidates] * (frame * 2)
     linked = [candidates[iou(boxes, np.array(mark.box)).argmax()] for mark in marks]
 
-    shown = scaled(picture, min(120, 24 * (width or page().text)), 100)
-    left, room = shown[0] + _GAP, 72 * (width or page().text) - shown[0] - _GAP
-    leaves, highest = Leaves.of(tokens, room), max(levels(len(tokens), parse.spans).values()) + 0.5
-    starts = [left + (leaves.edges[mark.span[0]] + leaves.edges[mark.span[1]]) / 2 for mark in marks]
-    children = _pruned(tree, [*linked, *own[:count]])
-    places, across = _places(children, dict(zip(linked, starts, strict=True))), left + leaves.width
-    step = min(across / len(places), 1.5 * _TILE)
-    wide, tall = scaled(picture, step - 4, _TILE)
-    margin = min(left + (leaves.width - len(places) * step) / 2, across - len(places) * step)
-    tops = {node: (margin + (x + 0.5) * step, y * (tall / 2 + 5)) for node, (x, y) in places.items()}
-    upper, lower = max(shown[1], 0.7 * LEVEL * highest + leaves.depth), max(y for _, y in tops.values()) + tall
+    starts = {node: mark.span[0] for node, mark in zip(linked, marks, strict=True)}
+    (order, children), across = _pruned(tree, {*linked, *own[:count]}, starts), 72 * (width or page().text)
+    step = min(across / len(order), 1.5 * _TILE)
+    (wide, tall), tops = scaled(picture, step - 4, _TILE), dict[int, tuple[float, float]]()
+    for node in sorted(order):  # lowest first
+        x = across + step * (order.index(node) + 0.5 - len(order))
+        tops[node] = x, max((tops[child][1] + tall / 2 + 5 for child in children[node]), default=_LINKS)
 
-    figure = plt.figure(figsize=(across / 72, (upper + _LINKS + lower) / 72), layout=PLACED)
-    words, below = axes_at(figure, left, 0, leaves.width, upper), axes_at(figure, 0, upper, across, _LINKS + lower)
-    draw_parse(axes_at(figure, 0, 0, *shown), words, caption, parse, picture, phrases=phrases, width=room / 72)
-    words.set_ylim(-highest * leaves.depth / (upper - leaves.depth), highest)
+    panel, lower = Panel(caption, parse, picture, phrases=phrases), tops[max(order)][1] + tall + 3
+    _, words, below = (figure := draw_panels(plt.figure(layout=PLACED), [panel], width, spare=lower)).axes
     pixels, masks = np.asarray(image.resize((16 * tree.side,) * 2)) / 255, tree.masks()
     faded = 0.86 + 0.14 * pixels.mean(-1, keepdims=True)
     for node, (x, y) in tops.items():  # a tile for each: the picture, faded outside the node's patches
@@ -78,14 +71,15 @@ def linked_trees(
         below.add_patch(Rectangle((x - wide / 2, y), wide, tall, fill=False, color=GREY, lw=0.4, zorder=2))
         for child_x, child_y in map(tops.__getitem__, children[node]):
             below.plot([x, child_x, child_x], [y + tall / 2, y + tall / 2, child_y + tall], GREY, lw=0.7, zorder=1)
-    for k, (mark, node, start) in enumerate(zip(marks, linked, starts, strict=True)):
-        (x, y), earlier = tops[node], linked[:k].count(node)  # the frames and lines of one node's phrases stand apart
-        inset, end = 1.5 * earlier, x + 4 * (earlier - (linked.count(node) - 1) / 2)
+    below.set(xlim=(0, across), ylim=(lower, 0), aspect="auto")
+    below.set_axis_off()
+    for k, (mark, node, plate) in enumerate(zip(marks, linked, words.patches, strict=True)):
+        (x, y), inset = tops[node], 1.5 * linked[:k].count(node)  # the frames of one node's phrases stand apart
         outline = (x - wide / 2 + inset, y + inset), wide - 2 * inset, tall - 2 * inset
         below.add_patch(Rectangle(*outline, fill=False, color=mark.colour, lw=1.3, clip_on=False, zorder=4))
-        below.plot([start, end, end], [1 - _LINKS, -5, y], color=mark.colour, lw=1.3, clip_on=False, zorder=3)
-    below.set(xlim=(0, across), ylim=(lower, -_LINKS), aspect="auto")
-    below.set_axis_off()
+        start, end = plate.get_window_extent().transformed(below.transData.inverted()), x + 3 * inset
+        line = [start.intervalx.mean(), end, end], [start.ymax, _LINKS - 5, y]
+        below.plot(*line, color=mark.colour, lw=1.3, clip_on=False, zorder=3)
     figure.set_label("The caption's tree, and the image's with its root at the bottom. Lines join phrases to nodes.")
     return figure
 
@@ -95,28 +89,17 @@ def portrait_patches() -> np.ndarray:
     return np.load(PORTRAIT_PATCHES)
 
 
-def _pruned(tree: ImageTree, wanted: Sequence[int]) -> dict[int, list[int]]:
-    """The children of each node, in the tree of the `wanted` nodes, their lowest common ancestors and the root."""
-    parents = tree.parents().tolist()
+def _pruned(tree: ImageTree, wanted: set[int], starts: Mapping[int, int]) -> tuple[list[int], dict[int, list[int]]]:
+    """The `wanted` nodes, those where their branches meet and the root: from left to right, and each one's children.
 
-    def lineage(node: int) -> list[int]:
-        return [node, *lineage(parents[node])] if node >= 0 else []
-
-    meetings = (min(set(lineage(a)) & set(lineage(b))) for a, b in combinations(wanted, 2))
-    children: dict[int, list[int]] = {node: [] for node in sorted({*wanted, *meetings, len(parents) - 1})}
-    for node in list(children)[:-1]:
-        children[next(above for above in lineage(node)[1:] if above in children)].append(node)
-    return children
-
-
-def _places(children: Mapping[int, list[int]], linked: Mapping[int, float]) -> dict[int, tuple[int, int]]:
-    """Each node's own column, and its height. Branches are ordered by where their `linked` phrases stand."""
-    pulls: dict[int, list[float]] = {}
-    rows: dict[int, list[int]] = {}
-    heights: dict[int, int] = {}
-    for node, own in children.items():  # lowest first
-        pulls[node] = [*(x for child in own for x in pulls[child]), *([linked[node]] if node in linked else [])]
-        first, *rest = [rows[child] for child in sorted(own, key=lambda child: fmean(pulls[child] or [0]))] or [[]]
-        rows[node] = [*first, node, *chain(*rest)] if rest else [node, *first]
-        heights[node] = 1 + max((heights[child] for child in own), default=-1)
-    return {node: (column, heights[node]) for column, node in enumerate(rows[max(children)])}
+    Of two branches, the left is the one whose linked phrase `starts` first.
+    """
+    pairs = [[]] * (len(tree.merges) + 1) + tree.merges.tolist()  # each node's children, which come before it
+    rows, children = list[list[int]](), {}  # a row has the nodes that are kept, at and under one node
+    for node, pair in enumerate(pairs):
+        branches = sorted(filter(None, (rows[k] for k in pair)), key=lambda row: min(starts.get(k, inf) for k in row))
+        left, right = [[], [], *branches][-2:]
+        if kept := node in wanted or left or node == len(pairs) - 1:
+            children[node] = [max(branch) for branch in branches]
+        rows.append([*left, node, *right] if kept else right)
+    return rows[-1], children

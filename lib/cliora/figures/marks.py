@@ -14,7 +14,7 @@ from cliora.figures.pictures import GUESS
 from cliora.figures.style import PALETTE
 from cliora.structure import Box, Parse, Span
 
-_COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]
+COLOURS = [PALETTE[index] for index in (0, 1, 2, 4, 9, 5, 8, 6)]  # none that could pass for the red of a mistake
 _LONGEST_PHRASE = 4
 _OPENERS = "a an the his her their its some another several many one two three four five six".split()  # noqa: SIM905
 _PREPOSITIONS = (  # noqa: SIM905
@@ -61,7 +61,7 @@ def marks_of(caption: Caption, parse: Parse, phrases: Sequence[Span] | None = No
     if phrases is None:
         phrases = list(references) or (likely_phrases(caption.tokens, parse) if grounds else [])
     nodes, marks = dict(zip(parse.spans, parse.boxes or (), strict=False)), []
-    for (i, j), colour in zip(phrases, cycle(_COLOURS)):
+    for (i, j), colour in zip(phrases, cycle(COLOURS)):
         if not 0 <= i < j <= n:
             raise InputError(f"the phrase {(i, j)} is not a span of the {n} words {' '.join(caption.tokens)!r}")
         box, missed, reference = nodes.get((i, j)), None, references.get((i, j))

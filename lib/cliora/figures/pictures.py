@@ -106,3 +106,14 @@ def gallery(corpus: Corpus, captions: Sequence[Caption]) -> Figure:
         text = textwrap.fill(" ".join(caption.tokens), 34)
         axes.text(0.5, -0.04, text, transform=axes.transAxes, ha="center", va="top", size=8, parse_math=False)
     return figure
+
+
+def draw_attention(axes: Axes, boxes: np.ndarray, weights: Sequence[float], grid: int = 128) -> None:
+    """Darken the picture of `draw_boxes`, except where `weights` [M] fall on `boxes` [M, 4]."""
+    (_, width), (height, _) = axes.get_xlim(), axes.get_ylim()
+    x, y = ((np.arange(grid) + 0.5) * side / grid for side in (width, height))
+    across, down = ((boxes[:, [k]] <= at) & (at <= boxes[:, [k + 2]]) for k, at in enumerate((x, y)))
+    light = np.einsum("m,my,mx->yx", np.array(weights), down, across)
+    shade = np.zeros((grid, grid, 4))
+    shade[..., 3] = 0.8 * (1 - light / max(light.max(), 1e-9))
+    axes.imshow(shade, extent=(0, width, height, 0), interpolation="nearest")

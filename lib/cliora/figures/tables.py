@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cliora.figures.captions import HEADLINE, caption_of, dagger, headlines, priors, protocol, title_of
+from cliora.figures.captions import HEADLINE, dagger, headlines, table_caption, title_of
 from cliora.figures.report import Report, plain_variant, published
 from cliora.figures.table import Column, Groups, Table, number, spread, summary, table_of
 from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS
@@ -79,28 +79,25 @@ def mirror_table(forwards: Report, backwards: Report) -> Table | None:
     metrics, sides = headlines(both), {"": both, "Reversed": both.assign(value=both.value_reversed)}
     columns = [scores(rows, metric, title, ranked=False) for metric in metrics for title, rows in sides.items()]
     subject = "Each system trained and scored on the captions as written, and again with every caption reversed"
-    sentences = [caption_of(forwards, subject, split, both), protocol(forwards, metrics)]
-    sentences.append(priors(forwards, both.name.unique(), metrics))
-    return assemble(forwards, sentences, groups, [_seeds(both), *columns])
+    return assemble(forwards, [table_caption(forwards, subject, split, both)], groups, [_seeds(both), *columns])
 
 
 def decoding_table(plain: Report, helped: Report) -> Table | None:
     """Tables 1 to 3 with no help in decoding, and with the same help for all. None without helped rows."""
     split, groups = plain.shown_split(), (*_DECODED, _own_in_both(plain, helped))
-    without = plain.scores(_names(groups), split)
-    given = helped.scores([name for name in _names(groups) if "helped" in helped.row(name).variant.split("+")], split)
+    without = plain.scores(_names(groups), split, HEADLINE)
+    names = [name for name in _names(groups) if "helped" in helped.row(name).variant.split("+")]
+    given = helped.scores(names, split, HEADLINE)
     if not (metrics := headlines(given)):
         return None
     columns = [scores(rows, metric, title) for metric in metrics for title, rows in (("", without), ("Helped", given))]
-    subject = "Each model decoded as in its paper, and the same weights with the same help for all"
-    sentences = (
-        caption_of(plain, subject, split, pd.concat([without, given])),
-        protocol(plain, metrics),
-        "The help is a tree of minimum risk with a bonus at the right edge; a prior for large, highly ranked boxes;",
-        "the last word as head; unions for plurals; and no scaling of a word to unit length.",
-        priors(plain, without.name.unique(), metrics),
+    subject = (
+        "Each model decoded as in its paper, and the same weights with the same help for all: a tree of minimum risk "
+        "with a bonus at the right edge; a prior for large, highly ranked boxes; the last word as head; unions for "
+        "plurals; and no scaling of a word to unit length"
     )
-    return assemble(plain, sentences, groups, columns)
+    shown = pd.concat([without[without.metric.isin(metrics)], given])
+    return assemble(plain, [table_caption(plain, subject, split, shown)], groups, columns)
 
 
 def scores(rows: pd.DataFrame, metric: str, title: str = "", *, ranked: bool = True) -> Column:
@@ -127,9 +124,8 @@ def _table(report: Report, layout: Layout) -> Table | None:
     metrics = [metric for metric in layout.metrics if metric in _F1 or metric in set(rows.metric)]
     first = "Accuracy" if metrics[0] == "grounding_accuracy" else title_of(metrics[0])
     columns = [_seeds(rows), scores(rows, metrics[0], first), *(scores(rows, metric) for metric in metrics[1:])]
-    sentences = [caption_of(report, layout.subject, split, rows), protocol(report, metrics)]
-    # An ablation's label says what it lacks of the first row's help.
-    sentences.append(priors(report, [name for name in names if not ablation or name in (names[0], *further)], metrics))
+    helped = [name for name in names if not ablation or name in (names[0], *further)]  # a label says what it lacks
+    sentences = [table_caption(report, layout.subject, split, rows, helped)]
 
     gained, interval = metrics[: layout.gained] if control else [], _coverage(rows)
     gains = [_intervals({name: report.gain(name, control, split, metric) for name in names}) for metric in gained]
@@ -165,14 +161,9 @@ def _own(report: Report) -> Table | None:
     for metric in metrics:
         gains = {name: report.gain(name, control, split, metric) for name, control in controls.items()}
         columns += [scores(rows, metric), Column("Gain", _intervals(gains))]
-    caption = caption_of(report, "Further systems, each under the one that it is compared with", split, rows)
+    caption = table_caption(report, "Further systems, each under the one that it is compared with", split, rows)
     interval = f"Each gain has {_coverage(rows)}." if any(column.cells for column in columns[1::2]) else ""
-    return assemble(
-        report,
-        [caption, protocol(report, metrics), priors(report, rows.name.unique(), metrics), interval],
-        groups,
-        columns,
-    )
+    return assemble(report, [caption, interval], groups, columns)
 
 
 def _quotes(report: Report, benchmark: str, layout: Layout, names: Sequence[str]) -> dict[str, str]:

@@ -1,27 +1,38 @@
-"""Trees over words, and a grounded parse: its phrases, marked alike under the tree and in the picture."""
+"""A tree over its words: drawn on any axes, saved for a paper, or as source for LaTeX's forest."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import radians, sin, tan
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyBboxPatch
+from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D, ScaledTranslation, Transform, blended_transform_factory
-from PIL import Image
 
-from cliora.corpus import Caption, Picture
 from cliora.errors import InputError
-from cliora.figures.marks import Mark, crossing, marks_of
-from cliora.figures.pictures import DASHED, draw_boxes
-from cliora.figures.style import INK, SMALL, SMALLEST, WRONG, fonts, text_width
-from cliora.structure import Parse, Span
+from cliora.figures.latex import escape
+from cliora.figures.style import (
+    INK,
+    PLACED,
+    SMALL,
+    SMALLEST,
+    TIMES,
+    WRONG,
+    fonts,
+    page,
+    save_figure,
+    save_text,
+    text_width,
+)
+from cliora.structure import Span
 
 _BRANCH = "#707070"
 CROSS: dict[str, Any] = {"marker": "X", "markersize": 6, "color": WRONG, "markeredgecolor": "white", "mew": 0.5}
 LEVEL = 9  # points from a node to its parent
 _UPRIGHT = ((SMALL, 4.5, 11), (SMALLEST, 4, 10), (SMALLEST, 3, 7))  # type size, gap and narrowest slot, in points
 _SLANTS = (40, 55, 70, 90)
+Labels = Mapping[Span, str]
 
 
 class Leaves(NamedTuple):
@@ -82,18 +93,15 @@ def draw_tree(
     tokens: Sequence[str],
     spans: Iterable[Span],
     *,
-    labels: Mapping[Span, str] | None = None,
+    labels: Labels | None = None,
     colours: Mapping[Span, str] | None = None,
     crossed: Collection[Span] = (),
     width: float | None = None,
-) -> dict[Span, tuple[float, float]]:
+) -> None:
     """A tree, binary or not, over its words. Nodes may have labels, a cross, or a colour that their branches share.
 
     Args:
         width: the inches that the axes have. Words that would not fit upright are then slanted.
-
-    Returns:
-        Where each node was drawn.
     """
     n, spans, labels, colours = len(tokens), list(spans), labels or {}, colours or {}
     leaves, heights = Leaves.of(tokens, width and 72 * width), levels(n, spans)
@@ -123,66 +131,47 @@ def draw_tree(
             axes.plot(x, y, "o", color=colours[span], markersize=4.5, markeredgewidth=0, clip_on=False)
     axes.set(xlim=(0, leaves.width), ylim=(-0.8, heights[0, n] + 0.5))
     axes.set_axis_off()
-    return places
-
-
-def tree_width(tokens: Sequence[str]) -> float:
-    """The inches that a tree needs for its words to stand upright."""
-    return max(3.0, 1.1 * Leaves.of(tokens).width / 72)
-
-
-def draw_parse(
-    left: Axes | None,
-    right: Axes,
-    caption: Caption,
-    parse: Parse,
-    picture: Picture | Image.Image | None,
-    *,
-    phrases: Sequence[Span] | None = None,
-    labels: dict[Span, str] | None = None,
-    width: float | None = None,
-) -> dict[Span, tuple[float, float]]:
-    """The picture with each phrase's labelled box, and the tree with those phrases shaded. Returns the nodes' places.
-
-    If the caption has references, mistakes are marked. `labels` and `width` are those of `draw_tree`.
-    """
-    tokens, marks = caption.tokens, marks_of(caption, parse, phrases)
-    colours = {mark.span: mark.colour for mark in marks if mark.is_node and mark.span[1] - mark.span[0] > 1}
-    crossed = crossing(caption, parse)
-    places = draw_tree(right, tokens, parse.spans, labels=labels, colours=colours, crossed=crossed, width=width)
-    for line in list(right.lines) if not parse.spans else ():  # a system that only grounds has no tree
-        line.remove()
-    leaves = Leaves.of(tokens, width and 72 * width)
-    for mark in marks:
-        _shade(right, tokens, leaves, mark)
-    if left is not None and picture is None:
-        left.set_axis_off()
-    elif left is not None and picture is not None:
-        boxed = [(mark.box, mark) for mark in marks if mark.box is not None]
-        texts = [_name(tokens[slice(*mark.span)]) + (" ✗" if mark.missed else "") for _, mark in boxed]
-        references = [(mark.missed, tokens[mark.span[1] - 1], mark.colour) for mark in marks if mark.missed]
-        draw_boxes(left, picture, [box for box, _ in boxed], texts, [m.colour for _, m in boxed], references=references)
-    return places
-
-
-def _name(words: Sequence[str]) -> str:
-    whole = " ".join(words)
-    return whole if len(words) < 3 or text_width(whole, SMALLEST) < 75 else f"{words[0]} … {words[-1]}"
-
-
-def _shade(axes: Axes, tokens: Sequence[str], leaves: Leaves, mark: Mark) -> None:
-    """A plate behind the phrase's words, with a broken edge if the tree does not have the phrase."""
-    (i, j), depth, shear = mark.span, leaves.size + 3.5, 0.0
-    if leaves.slant:
-        depth, shear = Leaves.reach(tokens[i:j], leaves.slant) - 1, 1 / tan(radians(leaves.slant))
-    corner, width = (leaves.edges[i] + 0.6 - 1.9 * shear, -depth - 1.5), leaves.edges[j] - leaves.edges[i] - 1.2
-    plate = FancyBboxPatch(corner, width, depth, "round,pad=0,rounding_size=2", clip_on=False, zorder=0, lw=0.6)
-    plate.set(facecolor=(mark.colour, 0.24), edgecolor="none" if mark.is_node else "black", linestyle=DASHED)
-    plate.set_transform(Affine2D.from_values(1, 0, -shear, 1, 0, 0) + under_tree(axes))
-    axes.add_artist(plate)
 
 
 def under_tree(axes: Axes) -> Transform:
     """x as in the tree, and y in points from its leaves, however the axes are stretched."""
     points = Affine2D().scale(1 / 72) + axes.figure.dpi_scale_trans + ScaledTranslation(0, 0, axes.transData)  # type: ignore[arg-type]
     return blended_transform_factory(axes.transData, points)
+
+
+def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Labels | None = None) -> str:
+    """The tree as a ``forest`` environment. Words that would not fit the page's text side by side are turned."""
+    children, names = children_of(len(tokens), spans), labels or {}
+
+    def node(span: Span, indent: str) -> str:
+        label = f"{{{escape(names[span])}}}" if names.get(span) else ""
+        if span not in children:
+            word = f"[{{{escape(tokens[span[0]])}}}]"
+            return indent + (f"[{label} {word}]" if label else word)
+        return "\n".join([f"{indent}[{label}", *(node(child, indent + " ") for child in children[span])]) + "]"
+
+    leaves = ((token, names.get((i, i + 1), "")) for i, token in enumerate(tokens))
+    needed = sum(max(text_width(text, SMALL, TIMES) for text in leaf) + 6 for leaf in leaves)
+    turned = ", rotate=-90, anchor=west, child anchor=west, inner ysep=0" if needed > 72 * page().text else ""
+    gap = min(max(72 * page().text / len(tokens) - 8.5, 0), 4) if turned else 3
+    options = [
+        rf"for tree={{font=\fontsize{{8}}{{9}}\selectfont, inner sep=1pt, s sep={gap:.1f}pt, l sep=7pt, l=0,",
+        "  parent anchor=south, child anchor=north, edge={line cap=rect},",
+        r"  edge path'={(!u.parent anchor) -- ++(0,-3pt) -| (.child anchor)}},",
+        rf"where n children=0{{tier=word, text height=6pt, text depth=1.5pt{turned}}}{{}},",
+        "delay={where content={}{shape=coordinate}{}}",
+    ]
+    return "\n".join([r"\begin{forest}", *options, node((0, len(tokens)), ""), r"\end{forest}", ""])
+
+
+def save_tree(
+    tokens: Sequence[str], spans: Iterable[Span], folder: str | Path, name: str, labels: Labels | None = None
+) -> None:
+    """Write the tree as ``<name>.tex`` (forest), ``<name>.pdf`` and ``<name>.svg``, no wider than the page's text."""
+    spans, n = list(spans), len(tokens)
+    width = min(Leaves.of(tokens).width + 4 * n, 72 * page().text - 4)
+    leaves, height = Leaves.of(tokens, width), 1.3 * LEVEL * (levels(n, spans)[0, n] + 1.3)
+    figure = Figure(figsize=(leaves.width / 72, height / 72), layout=PLACED)
+    draw_tree(figure.add_axes((0, 0, 1, 1)), tokens, spans, labels=labels, width=width / 72)
+    save_figure(figure, folder, name, ("pdf", "svg"))
+    save_text(forest(tokens, spans, labels), folder, f"{name}.tex")
