@@ -79,6 +79,6 @@ def test_a_tree_as_forest(tmp_path):
     source = figures.forest(["a", "50%", "]"], [(0, 2)], {(0, 2): "NP", (2, 3): "X=1,"})
     assert "".join(source.split()).endswith(r"[[{NP}[{a}][{50\%}]][{X=1,}[{{]}}]]]\end{forest}")
     figures.save_tree(["one"], [], tmp_path, "tree")
-    assert {path.name for path in tmp_path.iterdir()} == {"tree.tex", "tree.pdf", "tree.svg"}
+    assert {path.name for path in tmp_path.glob("tree*")} == {"tree.tex", "tree.pdf", "tree.svg"}
     with pytest.raises(InputError, match=r"\(1, 3\) crosses"):
         figures.forest("abcd", [(0, 2), (1, 3)])

@@ -35,7 +35,8 @@ def test_any_rows_of_several_folders(folders):
         ("Bound", "90.0", "–", "–"),
     )
     assert table.bold == {(1, 1), (0, 2)} and table.spanners == (("First", 1, 1), ("Another", 2, 3))
-    assert "preset quick; seeds 0, 1. Another: b, test split; preset laptop; seed 0" in table.caption
+    assert "First: a, test split; preset quick; seeds 0, 1." in table.caption
+    assert "DIORA: a right-edge bonus. Another: b, test split; preset laptop; seed 0" in table.caption
     (axes,) = figures.plot_results(rows).axes
     means = {(line.get_marker(), line.get_xdata()[0]) for line in axes.lines if line.get_label() in folders}
     assert means == {("o", 40), ("o", 60.5), ("o", 52), ("o", 90), ("s", 35), ("s", 30)}
@@ -63,7 +64,7 @@ def test_rows_that_would_mislead_are_refused(folders):
 
 def test_a_caption_says_only_what_applies(folders):
     first, second = (figures.paper_tables(figures.Report(folder))["table1"] for folder in folders.values())
-    assert "a right-edge bonus in DIORA." in first.caption and "deviation" in first.caption
+    assert "DIORA: a right-edge bonus." in first.caption and "deviation" in first.caption
     assert not any(word in second.caption for word in ("bonus", "deviation", "IoU"))
     assert [first.rows[row][0] for row, _ in first.bold] == ["CLIORA"]  # not the best binary tree
 

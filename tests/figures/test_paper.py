@@ -26,7 +26,7 @@ def test_every_table_and_plot_of_the_real_results_fits_the_page(venue, tmp_path,
         paper.add(name, item)
     text = compile_paper(paper.write())
     assert f"Table {len(tables)}:" in text and f"Figure {len(plots)}:" in text and len(tables) >= 7
-    helped = "teacher in DIORA and CLIORA; a box prior and learned heads and plurals in CLIORA."
+    helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, an induced grammar as teacher"
     assert helped in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
     assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"systems"})

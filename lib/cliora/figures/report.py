@@ -132,7 +132,7 @@ class Report:
         if name in JOINED:
             return [own for member in JOINED[name].members for own in self.help(member.name)]
         prefix, runs = "{}/{}/".format(*self.row(name)), self._config.get("runs", {})
-        config = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
+        config: dict = next((run.get("model", {}) for key, run in runs.items() if key.startswith(prefix)), {})
         if name == "ensemble":
             return [("trees", "members chosen by the validation split's reference trees")]
         return SYSTEMS[name].help(config) if name in SYSTEMS else []
