@@ -1,15 +1,19 @@
-"""Writing files so that no crash spoils one and nobody's work is replaced, and naming artefacts by their content."""
+"""Writing files so that no crash spoils one, nobody's work is replaced and nothing is made twice; and fingerprints."""
 
 import glob
 import hashlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from cliora.errors import ClioraError, InputError
+from cliora.progress import log
 
 LEDGER = ".written"  # in a folder: the fingerprint and the name of each file that `own_file` has put there
 
@@ -42,6 +46,48 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as temporary:
         temporary.write_bytes(text.encode())
+
+
+@contextmanager
+def claim(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Hold the right to make `path`, and yield whether it was got. The lock dies with its process."""
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        if wait:
+            log.info("another run is making %s; waiting for it", path)
+            lock.acquire()
+    except OSError as error:
+        raise ClioraError(f"cannot write to {path.parent}: {error.strerror}") from error
+    try:
+        if lock.is_locked:
+            remove_leftovers(path)
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def ensure(path: Path, make: Callable[[Path], object]) -> Path:
+    """`path`, after ``make(path)`` if it did not exist. `make` must write it atomically."""
+    if not path.exists():
+        with claim(path):
+            if not path.exists():
+                make(path)
+    return path
+
+
+def ensure_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """`ensure` for a folder, which `fill` writes under another name."""
+
+    def make(_: Path) -> None:
+        log.info("generating %s", folder.name)
+        shutil.rmtree(partial := folder.with_name(f".{folder.name}"), ignore_errors=True)
+        fill(partial)
+        partial.rename(folder)
+
+    return ensure(folder, make)
 
 
 @contextmanager

@@ -101,10 +101,10 @@ def test_the_package_has_the_same_name_in_another_folder(tmp_path):
     script = """
 import cliora
 from cliora.systems import SYSTEMS
-from cliora.workbook import captions, objects, run
+from cliora.workbook import inputs, part_study, run
 print(cliora.__file__)
 systems = {system.model: system for system in SYSTEMS.values()}.values()
-print([run.code_of(task, system) for task in (captions.Captions, objects.Objects) for system in systems])
+print([run.code_of(task, system) for task in (inputs.Inputs, part_study.Objects) for system in systems])
 """
     package = Path(cliora.__file__).parent
     shutil.copytree(package, tmp_path / "cliora", ignore=shutil.ignore_patterns("__pycache__", "shipped"))

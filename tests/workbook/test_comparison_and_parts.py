@@ -93,7 +93,7 @@ def test_combined_rows_and_intervals_agree_with_their_parts(study):
     )
     assert members and value("ensemble") >= max(*value("cliora"), *value("diora"), *value("cpcfg"))
     table = paper_tables(report)["table1"]
-    assert ("VC-PCFG", "–", "–", "–", "26.3 ± 2.1") in table.rows  # not run, so quoted only
+    assert [row[0] for row in table.rows] == ["C-PCFG", "DIORA", "CLIORA", "Ensemble"]  # this corpus has no quotes
     assert "Gain over extra steps" in paper_tables(report)["table6"].header
     assert "Gain over DIORA + MAF*" in paper_tables(report)["table3"].header
 

@@ -11,11 +11,10 @@ import pytest
 from cliora import ClioraError, figures
 from cliora.evaluation import read_results
 from cliora.models import Cliora, losses
+from cliora.storage import claim
 from cliora.systems.catalogue import ABLATIONS, ADDITIONS
 from cliora.workbook import Settings, Study
-from cliora.workbook.artefacts import claim
-from cliora.workbook.execution import Job, execute
-from cliora.workbook.runner import bundled_notebooks, find_notebook
+from cliora.workbook.runner import Job, bundled_notebooks, execute, find_notebook
 
 
 def shown(out, name):

@@ -12,7 +12,7 @@ from cliora.figures.style import save_text
 from cliora.models import Cliora, load_checkpoint
 from cliora.systems import SYSTEMS
 from cliora.training import Schedule, predict, train
-from cliora.workbook.execution import Job, execute
+from cliora.workbook.runner import Job, execute
 
 
 def test_only_what_we_wrote_and_nobody_changed_is_replaced(tmp_path):

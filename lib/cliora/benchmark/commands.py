@@ -10,21 +10,21 @@ from cliora.errors import ClioraError, InputError
 
 def _bench(args: argparse.Namespace) -> dict[str, Any]:
     batch = args.batch or (5 if args.pcfg else 32)
-    if (args.pcfg or args.data or args.images) and (args.bf16 or args.backend != "auto"):
+    if args.length < 2:
+        raise InputError("--length must be at least 2: one word has no chart")
+    if not (args.pcfg or args.data or args.images):
+        from cliora.benchmark.step import benchmark_step
+
+        return benchmark_step(args.length, batch, args.dim, args.device, args.steps, args.bf16, args.backend)
+    if args.bf16 or args.backend != "auto":
         raise InputError("--bf16 and --backend are for timing a step, not an epoch")
+    from cliora.benchmark import epoch
+
     if args.pcfg:
-        from cliora.benchmark.epoch import benchmark_pcfg
-
-        return benchmark_pcfg(args.length, batch, args.device, args.steps)
-    if args.data or args.images:
-        from cliora.benchmark.epoch import benchmark_corpus, benchmark_store
-
-        if args.data:
-            return benchmark_corpus(args.data, args.dim, args.device)
-        return benchmark_store(args.images, args.length, batch, args.dim, args.device)
-    from cliora.benchmark.step import benchmark_step
-
-    return benchmark_step(args.length, batch, args.dim, args.device, args.steps, args.bf16, args.backend)
+        return epoch.benchmark_pcfg(args.length, batch, args.device, args.steps)
+    if args.data:
+        return epoch.benchmark_corpus(args.data, args.dim, args.device)
+    return epoch.benchmark_store(args.images, args.length, batch, args.dim, args.device)
 
 
 def _check(args: argparse.Namespace) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import torch
 
 from cliora.benchmark.step import FEATURES, REGIONS, WORD_DIM, WORDS, peak_mb, timed
 from cliora.comparison import CompoundPcfg, PcfgConfig
-from cliora.errors import InputError
 from cliora.models import Cliora, Model, ModelConfig
 from cliora.regions.store import Regions, RegionStore, write_store
 from cliora.training import Examples, Schedule, predict, train
@@ -50,8 +49,6 @@ def benchmark_store(images: int, length: int, batch: int, dim: int, device: str)
 
 def benchmark_pcfg(length: int, batch: int, device: str, steps: int) -> dict[str, Any]:
     """An epoch of random captions: `steps` batches each of a quarter, a half, three quarters and all of `length`."""
-    if length < 2:
-        raise InputError("--length must be at least 2: one word has no chart")
     torch.manual_seed(0)
     chosen, rng = pick_device(device), np.random.default_rng(0)
     lengths = [max(length * quarters // 4, 2) for quarters in (1, 2, 3, 4)]

@@ -18,7 +18,7 @@ import torch
 
 from cliora import kernels
 from cliora.chart import Backend
-from cliora.errors import ClioraError, InputError
+from cliora.errors import ClioraError
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log
 from cliora.training.distributed import pick_device
@@ -34,8 +34,6 @@ def benchmark_step(
     length: int, batch: int, dim: int, device: str, steps: int, bf16: bool, backend: Backend
 ) -> dict[str, Any]:
     """T, and each composition's median step and peak memory."""
-    if length < 2:
-        raise InputError("--length must be at least 2: one word has no chart")
     chosen = pick_device(device)
     check_options(chosen, 1, bf16)
     setup = {"length": length, "batch": batch, "dim": dim, "device": str(chosen), "steps": steps, "bf16": bf16}

@@ -168,8 +168,8 @@ class _Catalogue(dict[str, System]):
         raise unknown_name("system", name, self)
 
 
-_MAIN = _by_name(diora, cliora, diora_plus, cliora_plus)
-SYSTEMS: dict[str, System] = _Catalogue(_MAIN | ABLATIONS | ADDITIONS | PLUS_VARIANTS | COMPARISONS | PART_SYSTEMS)
+MAIN: dict[str, System] = _by_name(cliora, diora, cliora_plus, diora_plus)
+SYSTEMS: dict[str, System] = _Catalogue(MAIN | ABLATIONS | ADDITIONS | PLUS_VARIANTS | COMPARISONS | PART_SYSTEMS)
 # Every parameter that some system takes, ``<system>_<field>`` included, with its type.
 TAKEN: dict[str, Any] = {name: kind for system in SYSTEMS.values() for name, kind in system.takes().items()}
 

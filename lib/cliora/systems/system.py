@@ -11,8 +11,7 @@ from cliora.models import FORMULATIONS, Cliora, Formulation, Model
 from cliora.models.base import is_ours, marked, without
 from cliora.plus import Decoders, combined
 from cliora.regions import Extractor
-from cliora.systems.parameters import FORMULATION, Parameters, shaping
-from cliora.systems.values import checked_type, converted
+from cliora.systems.parameters import FORMULATION, Parameters, checked_type, converted, shaping
 from cliora.training import Schedule
 
 READS = ("regions", "image_captions", "encoder", "phrases", "objects")
@@ -141,10 +140,9 @@ class System:
         """Those of its `fields` that cannot act. Of a user's own class, any field may."""
         plan = self.plan(parameters)
         known, acting = ({*config, *config.get("formulation", ())} for config in (plan.config, plan.acting))
-        short = (
-            {"plateau"} if plan.schedule["epochs"] < 4 and plan.schedule.get("plateau") else set()
-        )  # it judges three
-        return [name for name in self.fields if name in (known - acting) | short]
+        if plan.schedule["epochs"] < 4 and plan.schedule.get("plateau"):  # it judges three
+            known.add("plateau")
+        return [name for name in self.fields if name in known - acting]
 
     def takes(self) -> dict[str, Any]:
         """The notebook parameters that act on it, with their types."""

@@ -24,18 +24,15 @@ import torch
 
 from cliora.storage import fingerprint
 
-_PLUMBING = ("cliora.errors", "cliora.progress", "cliora.storage", "cliora.workbook.artefacts", "cliora.workbook.code")
+_PLUMBING = ("cliora.errors", "cliora.progress", "cliora.storage", "cliora.workbook.code")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
 def code_fingerprint(*roots: object, skip: tuple[str, ...] = (), leave: type | tuple[()] = ()) -> str:
     """Names `roots` and all that they reach, but for the modules in `skip` and the subclasses of `leave`."""
     packages = {root.__module__.partition(".")[0] for root in roots if isinstance(root, type)}  # it may be installed
-    return fingerprint(
-        _Walk(packages | {"cliora", "__main__"}, tuple(f"{name}." for name in (*skip, *_PLUMBING)), leave).describe(
-            roots
-        )
-    )
+    walk = _Walk(packages | {"cliora", "__main__"}, tuple(f"{name}." for name in (*skip, *_PLUMBING)), leave)
+    return fingerprint(walk.describe(roots))
 
 
 def source_fingerprint(*files: Path) -> str:

@@ -13,15 +13,15 @@ from cliora.evaluation.recording import Current, Key, as_rows, model_copy, open_
 from cliora.evaluation.results import TABLES, read_results
 from cliora.models import Cliora, save_checkpoint
 from cliora.progress import log
-from cliora.storage import check_own, is_own, own_file
+from cliora.storage import check_own, ensure, is_own, own_file
 from cliora.systems import SYSTEMS, System
+from cliora.systems.catalogue import UNTRAINED
 from cliora.systems.own import check_distinct, is_built_in
 from cliora.systems.system import lineage
 from cliora.workbook import launch
-from cliora.workbook.artefacts import ensure
 from cliora.workbook.run import Run, code_name, code_of
 
-_UNLISTED = ("history", "watched", "decoded_as", "sources")  # of a model's record, in config.json
+_UNLISTED = ("history", "decoded_as", "sources")  # of a model's record, in config.json
 
 
 class Engine:
@@ -29,26 +29,13 @@ class Engine:
 
     def __init__(self, task: Any, built_in: Mapping[str, System]) -> None:
         self.task, self.settings, self._built_in = task, task.settings, built_in
-        self.own = {system.name: system for system in self.settings.own_systems() if self._can_read(system)}
-        for system in self.own.values():
-            self._check_acts(system)
+        self.own: dict[str, System] = {}
+        self.systems(filter(self._can_read, self.settings.own_systems()))
 
     def system(self, name: str | System) -> System:
         """A system by name, or as it is. A user's own is known by its name from then on."""
         if isinstance(name, System):
-            if not self._can_read(name):
-                raise InputError(f"system {name.name}: VLGrammar's systems are for a PartStudy, and others for a Study")
-            if not is_built_in(name):
-                self._check_acts(name)
-                replaced = {(own.system, own.variant): own for own in lineage(name)}
-                rest = [
-                    own
-                    for own in self.own.values()
-                    if all(replaced.get((x.system, x.variant), x) == x for x in lineage(own))
-                ]
-                check_distinct([*rest, name])  # it may replace itself, as when a cell is edited and run again
-                self.own = {own.name: own for own in (*rest, name)}
-            return name
+            return self._admit(name)
         known = {own.variant: own for own in self.own.values() if own.variant} | self.own | dict(self._built_in)
         if name not in known:
             raise unknown_name("system or ablation", name, known)
@@ -108,6 +95,11 @@ class Engine:
     ) -> None:
         record(self.settings.out_folder, self.task.study, rows, runs, self.task.topic, described, self.current())
 
+    def record_untrained(self, rows: Mapping[str, Sequence[tuple]], sources: Sequence[str] = ()) -> None:
+        """`record` baselines and bounds, which go stale with any of `sources`."""
+        keys = sorted({row[:3] for table in ("results", "bounds") for row in rows.get(table, ())})
+        self.record(rows, {key: self.describe(key[1], UNTRAINED[key[1]].label, sources) for key in keys})
+
     def current(self) -> Current:
         """Today's fingerprint of each source that is known here."""
         systems = {
@@ -117,11 +109,21 @@ class Engine:
             lambda name: code_of(type(self.task), systems[name]) if name in systems else self.task.source(name)
         )
 
-    def _check_acts(self, system: System) -> None:
-        """Its row would show a gain of exactly zero, for an idea that was never tried."""
+    def _admit(self, system: System) -> System:
+        """A user's system may replace an earlier version of itself, as when a cell is edited and run again."""
+        if not self._can_read(system):
+            raise InputError(f"system {system.name}: VLGrammar's systems are for a PartStudy, and others for a Study")
+        if is_built_in(system):
+            return system
         inherited = SYSTEMS[system.system].fields if system.system in SYSTEMS else {}
         if idle := [name for name in system.idle_fields(self.settings) if name not in inherited]:
+            # Its row would show a gain of exactly zero, for an idea that was never tried.
             raise InputError(f"system {system.name}: {', '.join(idle)} cannot act under its other settings")
+        new = {(own.system, own.variant): own for own in lineage(system)}
+        rest = [own for own in self.own.values() if all(new.get((x.system, x.variant), x) == x for x in lineage(own))]
+        check_distinct([*rest, system])
+        self.own = {own.name: own for own in (*rest, system)}
+        return system
 
     def _can_read(self, system: System) -> bool:
         return ("objects" in system.reads) == (self.task.topic == "parts")

@@ -1,9 +1,9 @@
-"""The stages before training: corpus, vocabulary, word vectors and regions."""
+"""The stages before training: corpus, vocabulary, word vectors and regions; and how a run reads them."""
 
-from collections.abc import Callable, Collection
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,33 +13,37 @@ from cliora.corpus.papers import open_array
 from cliora.corpus.text import normalise
 from cliora.corpus.vectors import DEFAULT_MODEL, context_vectors, covering_model, sentence_vectors, source_files
 from cliora.errors import InputError
+from cliora.evaluation import evaluate, nesting_scores, protocol
+from cliora.evaluation.attachment import attachment_scores, attachment_tallies
+from cliora.evaluation.intervals import tally_by_image
+from cliora.models import Checkpoint, Model, Parser
 from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor, RegionStore
-from cliora.storage import atomic, file_fingerprint, fingerprint
+from cliora.storage import atomic, ensure, ensure_folder, file_fingerprint, fingerprint
+from cliora.structure import Parse
 from cliora.synthetic import minimal_pairs, write_scenes
 from cliora.systems import System
 from cliora.systems.parameters import shaping
 from cliora.systems.presets import SCENES
 from cliora.systems.variants import part_for
-from cliora.training import Examples
-from cliora.training.distributed import pick_device
+from cliora.training import Examples, predict
 from cliora.training.step import check_options
-from cliora.workbook.artefacts import ensure, ensure_folder
 from cliora.workbook.code import code_fingerprint
 from cliora.workbook.region_inputs import RegionInputs, extractor_key
+from cliora.workbook.run import WATCHED, Run, Scored, Task
 from cliora.workbook.settings import Settings
 
 _OWN_VECTORS = ("random", "contexts")
 _SHAPING = frozenset(["trees", "text", "image_captions", "vectors", "encoder", "detector", "regions"])
 
 
-class Inputs:
+class Inputs(Task):
     """Checks the settings against the machine and the files at once, and builds the rest when asked."""
 
+    topic = "study"
+
     def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
-        self.settings, self._shared = settings, {} if shared is None else shared
-        self._shared[self._shape(settings)] = self
-        self.device = pick_device(settings.device)
+        super().__init__(settings, shared)
         check_options(self.device, settings.processes, settings.bf16)
         self._vector_files = [] if settings.word_vectors in _OWN_VECTORS else source_files(settings.word_vectors)
         if settings.text_encoder:
@@ -56,7 +60,7 @@ class Inputs:
 
         self._source = self._scenes() if settings.data is None else Path(settings.data)
         corpus = self._read(settings.keep_punctuation)
-        self._regions: RegionInputs = self._shared.setdefault("regions", RegionInputs(corpus, settings.artefact_folder))
+        self._regions: RegionInputs = self.once("regions", lambda: RegionInputs(corpus, settings.artefact_folder))
         self._features = self._regions.features if settings.regions == "auto" else None
         if settings.detector_weights and (self._features or isinstance(self._extractor, BlobExtractor)):
             raise InputError("parameter detector_weights: no detector would run; set regions to one that extracts")
@@ -66,8 +70,7 @@ class Inputs:
         if settings.regions != "auto" and not has_files:
             raise InputError(f"{self._source}: has no image files to extract regions from")
         self.has_images = has_files or bool(corpus.pictures and self._features)
-        self._forwards = corpus
-        self.corpus = self._forwards.mirrored() if settings.mirror else self._forwards
+        self._forwards, self.corpus = corpus, self.corpus_with(settings.keep_punctuation)
         for split in ("train", "val"):
             if not self.corpus.splits.get(split):
                 raise InputError(f"{self._source}: has no {split} captions; training needs train and val")
@@ -78,9 +81,8 @@ class Inputs:
         if has_files and not self._features:
             self._regions.check_photographs(self._pictures_in_use())
 
-    def under(self, settings: Settings) -> Self:
-        """The same corpus, as other settings shape it."""
-        return self._shared.get(self._shape(settings)) or type(self)(settings, self._shared)
+    def shape(self, settings: Settings) -> tuple:
+        return tuple(getattr(settings, name) for name in shaping(_SHAPING))
 
     def corpus_with(self, keep_punctuation: bool) -> Corpus:
         """The corpus under either protocol."""
@@ -118,9 +120,8 @@ class Inputs:
         """The minimal pairs on a held-out split's images. Only the built-in scenes have any."""
         if self.settings.data is not None or split not in self.held_out:
             return []
-        if (key := ("pairs", split)) not in self._shared:
-            self._shared[key] = minimal_pairs(caption.image or "" for caption in self.captions(split))
-        return [caption.mirrored() for caption in self._shared[key]] if self.settings.mirror else self._shared[key]
+        pairs = self.once(("pairs", split), lambda: minimal_pairs(own.image or "" for own in self.captions(split)))
+        return [caption.mirrored() for caption in pairs] if self.settings.mirror else pairs
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -133,46 +134,41 @@ class Inputs:
         if source == "random":
             return None
 
-        def make(path: Path) -> None:
-            log.info("making the vectors of %d words", len(words))
-            own = source == "contexts"
-            _save_array(
-                path, context_vectors(self.examples("train").tokens, len(words)) if own else word_vectors(words, source)
-            )
-
         text = self.examples("train").tokens if source == "contexts" else None
-        name = f"words-{fingerprint(words, text, self._vectors_key)}.npy"
-        return torch.tensor(open_array(ensure(self.settings.artefact_folder / name, make)))
+        name = f"words-{fingerprint(words, text, self._vectors_key)}"
+        make = partial(word_vectors, words, source) if text is None else partial(context_vectors, text, len(words))
+        return torch.tensor(self._array(name, make))
 
     def sentences(self, captions: list[Caption]) -> np.ndarray:
         """[N, E], from `text_encoder`. It was pretrained on text that runs forwards, so `mirror` is undone for it."""
         words = [caption.tokens[:: -1 if self.settings.mirror else 1] for caption in captions]
-        encoder = self.text_encoder or ""
-        path = self.settings.artefact_folder / f"sentences-{fingerprint(words, self._encoder_key)}.npy"
-        return open_array(ensure(path, lambda _: _save_array(path, sentence_vectors(words, encoder, str(self.device)))))
+        name = f"sentences-{fingerprint(words, self._encoder_key)}"
+        return self._array(name, lambda: sentence_vectors(words, self.text_encoder or "", str(self.device)))
+
+    def _array(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+        def save(path: Path) -> None:
+            log.info("making %s", path.name)
+            array = make()
+            with atomic(path) as temporary, temporary.open("wb") as file:
+                np.save(file, array)
+
+        return open_array(ensure(self.settings.artefact_folder / f"{name}.npy", save))
 
     def regions_by(self, extractor: Extractor | None = None) -> RegionStore:
         """The regions of every image in use: `extractor`'s, else the corpus's own features, else the detector's."""
-        count, imported = self.settings.region_count, self._features and not extractor
-        extractor = extractor or self._extractor
-        if (key := (id(self), imported or extractor_key(extractor))) not in self._shared:
-            if not self.has_images:
-                raise InputError(f"{self.corpus.folder}: has neither images nor region features")
-            for split in (split for split in ("train", "val") if not self._sees(split)):
-                raise InputError(f"{self._source}: the {split} split has no images or features")
-            pictures = self._pictures_in_use()
-            store = (
-                self._regions.imported(pictures, count)
-                if imported
-                else self._regions.extracted(pictures, extractor, count)
-            )
-            most = store.read(store.images, "counts").max()
-            if most < count != Settings.model_fields["region_count"].default:
-                raise InputError(
-                    f"parameter region_count = {count}: no image of {self.corpus.name} has more than {most}"
-                )
-            self._shared[key] = store
-        return self._shared[key]
+        own = None if self._features and not extractor else extractor or self._extractor
+        return self.once((id(self), own and extractor_key(own)), lambda: self._store(own))
+
+    def _store(self, extractor: Extractor | None) -> RegionStore:
+        if not self.has_images:
+            raise InputError(f"{self.corpus.folder}: has neither images nor region features")
+        for split in (split for split in ("train", "val") if not self._sees(split)):
+            raise InputError(f"{self._source}: the {split} split has no images or features")
+        count = self.settings.region_count
+        store = self._regions.store(self._pictures_in_use(), extractor, count)
+        if (most := store.read(store.images, "counts").max()) < count != Settings.model_fields["region_count"].default:
+            raise InputError(f"parameter region_count = {count}: no image of {self.name} has more than {most}")
+        return store
 
     def examples(
         self, split: str, regions: RegionStore | None = None, reads: Collection[str] = (), *, pairs: bool = False
@@ -202,10 +198,10 @@ class Inputs:
         key = fingerprint([(c.tokens, c.image, c.tree, c.phrases) for c in plain])
         return {"corpus": self.corpus.name, "fingerprint": key, "preset": self.settings.preset}
 
-    def sources_of(self, system: System) -> list[str]:
-        """The names of all that its training reads."""
-        found = [name for name, (read_by, _) in self._sources.items() if read_by in system.inputs]
-        return found + (self.region_sources(system.extractor) if system.uses_regions else [])
+    def source_names(self, system: System | None) -> list[str]:
+        reads = system.inputs if system else {"metrics"}
+        found = [name for name, (read_by, _) in self._sources.items() if read_by in reads]
+        return found + (self.region_sources(system.extractor) if system and system.uses_regions else [])
 
     def region_sources(self, extractor: Extractor | None = None) -> list[str]:
         if self._features and not extractor:
@@ -213,7 +209,6 @@ class Inputs:
         return ["the photographs"] if extractor else ["the photographs", f"the extractor {self._extractor.name}"]
 
     def source(self, name: str) -> str | None:
-        """Today's fingerprint of a source, if it is known here."""
         return self._sources[name][1]() if name in self._sources else None
 
     @cached_property
@@ -227,6 +222,7 @@ class Inputs:
             "the references": ("phrases", lambda: self.study["fingerprint"]),
             f"the word vectors {_short(settings.word_vectors)}": ("vectors", lambda: self._vectors_key),
             f"the encoder {_short(settings.text_encoder or '')}": ("encoder", lambda: self._encoder_key),
+            "the code of the metrics": ("metrics", lambda: code_fingerprint(scored, minimal_pairs, Parse)),
             "the photographs": ("", cache(lambda: fingerprint(regions.contents))),
             "the features": ("", lambda: regions.features_key),
             f"the extractor {self._extractor.name}": ("", lambda: extractor_key(self._extractor)),
@@ -267,12 +263,8 @@ class Inputs:
         log.info("%s adds %d training captions", other.name, len(new))
         return new
 
-    @staticmethod
-    def _shape(settings: Settings) -> tuple:
-        return tuple(getattr(settings, name) for name in shaping(_SHAPING))
-
     def _read(self, keep_punctuation: bool) -> Corpus:
-        if (key := ("corpus", keep_punctuation)) not in self._shared:
+        def read() -> Corpus:
             where = {"encoding": self.settings.encoding, "image_folder": self.settings.image_folder}
             corpus = load_corpus(self._source, keep_punctuation=keep_punctuation, **where)
             if leaks := corpus.leaks():
@@ -280,8 +272,9 @@ class Inputs:
             for split, count in corpus.recurring().items():
                 if count and self.settings.data is not None:
                     log.info("%d of %d %s captions recur in training", count, len(corpus.splits[split]), split)
-            self._shared[key] = corpus
-        return self._shared[key]
+            return corpus
+
+        return self.once(("corpus", keep_punctuation), read)
 
     def _covering(self, model: str) -> str:
         """`model`, unless it is the default and that does not cover the training captions."""
@@ -306,16 +299,105 @@ class Inputs:
 
     def _scenes(self) -> Path:
         sizes = SCENES[self.settings.preset]
-        folder = (
-            self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code_fingerprint(write_scenes))}" / "scenes"
-        )
-        return ensure_folder(folder, lambda partial: write_scenes(partial, *sizes))
+        folder = self.settings.artefact_folder / f"corpus-{fingerprint(sizes, code_fingerprint(write_scenes))}"
+        return ensure_folder(folder / "scenes", lambda unfinished: write_scenes(unfinished, *sizes))
+
+    # What a run does with them.
+
+    def regions_of(self, system: System) -> RegionStore | None:
+        return self.regions_by(system.extractor) if system.uses_regions else None
+
+    def sizes(self, run: Run) -> dict[str, Any]:
+        regions, size = self.regions_of(run.system), len(self.vocabulary)
+        sizes = {"vocabulary_size": min(size, run.plan.config.get("vocabulary_size", size))}
+        sizes["feature_dim"] = 0 if regions is None else regions.feature_dim
+        if "vectors" in run.system.inputs:
+            vectors = self.word_vectors
+            sizes["word_dim"] = run.plan.parameters.dim if vectors is None else vectors.shape[1]
+            sizes["train_words"] = vectors is None
+        if "encoder" in run.system.inputs:
+            sizes["encoder_dim"] = self.sentences(self.captions("val")).shape[1]
+        return sizes
+
+    def examples_of(self, run: Run, split: str, *, pairs: bool = False) -> Examples:
+        examples = self.examples(split, self.regions_of(run.system), run.system.inputs, pairs=pairs)
+        if not (run.system.shuffled and examples.images):
+            return examples
+        if split != "train" and len(set(examples.images)) == 1:  # with none to swap with, it borrows one
+            return examples.with_images([self.captions("train")[0].image or ""] * len(examples))
+        return examples.with_shuffled_images(run.seed)
+
+    def parse(self, run: Run, split: str, model: Model | None = None, *, pairs: bool = False) -> list[Parse]:
+        if pairs and not self.pairs(split):
+            return []
+        examples = self.examples_of(run, split, pairs=pairs)
+        if not issubclass(run.system.model, Parser) and examples.regions is None:
+            raise InputError(f"the {split} split has no regions, so {run.system.name} cannot ground it")
+        parses = predict(model or run.place(run.load().model), examples)
+        # Boxes in the wrong photograph mean nothing.
+        return [Parse(parse.spans) for parse in parses] if run.system.shuffled and parses[0].spans else parses
+
+    def prepare(self, run: Run) -> tuple[Model, Examples, Examples]:
+        vectors = self.word_vectors if "vectors" in run.system.inputs else None
+        model = run.system.model.build(run.config, vectors, self.vocabulary.words)
+        training = self.examples_of(run, "train")
+        log.info("%s trains on %d of the %d training captions", run.system.name, *self._counts(run, training))
+        if run.start:
+            model.warm_start(run.start.load().model)
+        return model, training, self.examples_of(run, "val")
+
+    def watch(self, run: Run, model: Model) -> dict[str, float]:
+        scores = evaluate(self.captions("val"), self.parse(run, "val", model))
+        return {name: value for metric, value in scores.items() if (name := f"val_{metric}") in WATCHED}
+
+    def finish(self, run: Run, model: Model, data: Any, record: dict[str, Any]) -> Checkpoint:
+        """The record says how the captions were read, so that new ones can be read alike."""
+        settings, reads, regions = self.settings, run.system.inputs, self.regions_of(run.system)
+        record |= {
+            "language": self.corpus.language,
+            "training_captions": dict(zip(("used", "of"), self._counts(run, data), strict=True)),
+            "mirror": settings.mirror,
+            "protocol": protocol(settings.keep_punctuation),
+            "region_count": settings.region_count,
+            "text_encoder": self.text_encoder if "encoder" in reads else None,
+            "word_source": self.word_source if "vectors" in reads else None,
+        }
+        return Checkpoint(model, self.vocabulary.words, None if regions is None else regions.extractor, record)
+
+    def _counts(self, run: Run, training: Examples) -> tuple[int, int]:
+        """The captions that `max_length`, `train_captions` and `train_images` leave, and all that there are."""
+        extra = 0 if "image_captions" in run.system.inputs else len(self._extra)
+        used = sum(len(tokens) <= run.schedule.max_length for tokens in training.tokens)
+        return used, len(self.corpus.splits["train"]) + extra
+
+    def score(self, run: Run, model: Model) -> Scored:
+        found = {}
+        for split in self.held_out:
+            captions = self.captions(split)
+            if isinstance(model, Parser):
+                of_pairs = self.parse(run, split, model, pairs=True)
+                found[split] = scored(captions, self.parse(run, split, model), self.pairs(split), of_pairs)
+            elif any(caption.phrases for caption in captions):
+                found[split] = scored(captions, self.parse(run, split, model))
+        return found
+
+
+def scored(
+    captions: Sequence[Caption], parses: Sequence[Parse], pairs: Sequence[Caption] = (), of_pairs: Sequence[Parse] = ()
+) -> dict[str, Any]:
+    """The scores of a split and of its minimal `pairs`, with what intervals and the ensemble need."""
+    return {
+        "scores": evaluate(captions, parses) | nesting_scores(captions, parses) | attachment_scores(pairs, of_pairs),
+        "tallies": tally_by_image(captions, parses) | attachment_tallies(pairs, of_pairs),
+        "trees": [parse.spans for parse in parses],
+        "pair_trees": [parse.spans for parse in of_pairs],
+    }
+
+
+def stored_trees(run: Run, split: str, *, pairs: bool = False) -> list[Parse]:
+    """A trained run's trees of a held-out split, or of its `pairs`, without boxes."""
+    return [Parse(tuple(map(tuple, spans))) for spans in run.scored[split]["pair_trees" if pairs else "trees"]]
 
 
 def _short(source: str) -> str:
     return part_for("extra_captions", source).partition("=")[2]
-
-
-def _save_array(path: Path, array: np.ndarray) -> None:
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        np.save(file, array)

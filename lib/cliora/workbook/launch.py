@@ -15,8 +15,7 @@ import torch
 
 from cliora.errors import ClioraError
 from cliora.progress import log
-from cliora.storage import atomic, fingerprint
-from cliora.workbook.artefacts import claim
+from cliora.storage import atomic, claim, fingerprint
 from cliora.workbook.run import Run
 
 WATCH_PARENT = "CLIORA_WORKER_EXITS_WITH_STDIN"

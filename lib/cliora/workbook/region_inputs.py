@@ -19,8 +19,7 @@ from cliora.progress import log
 from cliora.regions import Extractor, RegionStore, extract_regions
 from cliora.regions.extract import regions_of
 from cliora.regions.imported import Features, find_features
-from cliora.storage import file_fingerprint, fingerprint, write_text
-from cliora.workbook.artefacts import ensure
+from cliora.storage import ensure, file_fingerprint, fingerprint, write_text
 from cliora.workbook.code import code_fingerprint
 
 _MOST_LISTED = 20
@@ -30,7 +29,7 @@ _VALUES = str | bytes | int | float | range | Path | np.generic | np.ndarray | t
 class RegionInputs:
     def __init__(self, corpus: Corpus, folder: Path) -> None:
         self._corpus, self._folder = corpus, folder
-        self._stores: dict[Path, RegionStore] = {}
+        self._opened = cache(RegionStore)
         self._readable: set[str] = set()
 
     @cached_property
@@ -58,7 +57,12 @@ class RegionInputs:
             )
         self._readable.update(pictures)
 
-    def imported(self, pictures: Mapping[str, Picture], count: int) -> RegionStore:
+    def store(self, pictures: Mapping[str, Picture], extractor: Extractor | None, count: int) -> RegionStore:
+        """Of `extractor`'s regions or, without one, of the corpus's features."""
+        path = self._extracted(pictures, extractor, count) if extractor else self._imported(pictures, count)
+        return self._opened(path)
+
+    def _imported(self, pictures: Mapping[str, Picture], count: int) -> Path:
         features = self.features
         assert features
         name = f"regions-{fingerprint(self.features_key, list(pictures), count)}.h5"
@@ -67,9 +71,9 @@ class RegionInputs:
             log.info("importing the regions of %d images", len(pictures))
             features.write(pictures, path, count)
 
-        return self._opened(ensure(self._folder / name, make))
+        return ensure(self._folder / name, make)
 
-    def extracted(self, pictures: Mapping[str, Picture], extractor: Extractor, count: int) -> RegionStore:
+    def _extracted(self, pictures: Mapping[str, Picture], extractor: Extractor, count: int) -> Path:
         """Beside each store lies a list of its photographs' contents, so that the next takes over the unchanged."""
         self.check_photographs(pictures)
         series = f"regions-{fingerprint(extractor_key(extractor), count)}"
@@ -85,12 +89,7 @@ class RegionInputs:
             extract_regions(pictures, extractor, path, count, known=known)
             write_text(path.with_suffix(".json"), json.dumps(wanted))
 
-        return self._opened(ensure(self._folder / f"{series}-{fingerprint(list(wanted.items()))}.h5", make))
-
-    def _opened(self, path: Path) -> RegionStore:
-        if path not in self._stores:
-            self._stores[path] = RegionStore(path)
-        return self._stores[path]
+        return ensure(self._folder / f"{series}-{fingerprint(list(wanted.items()))}.h5", make)
 
 
 def extractor_key(extractor: Extractor) -> str:

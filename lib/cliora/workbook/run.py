@@ -1,11 +1,12 @@
 """One model of one seed: its one identity, and how it is trained, stored and scored."""
 
 import json
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,12 +16,11 @@ from cliora.corpus.json_captions import parse_json
 from cliora.models import Checkpoint, Cliora, Model, load_checkpoint, save_checkpoint
 from cliora.models.base import is_ours, read_config, without
 from cliora.plus import Decoders, combined
-from cliora.storage import fingerprint, remove_leftovers, write_text
+from cliora.storage import ensure, fingerprint, remove_leftovers, write_text
 from cliora.systems import System
 from cliora.training import Schedule, train
-from cliora.training.distributed import rank
+from cliora.training.distributed import pick_device, rank
 from cliora.training.trainer import Data
-from cliora.workbook.artefacts import ensure
 from cliora.workbook.code import code_fingerprint, source_fingerprint
 from cliora.workbook.provenance import provenance
 from cliora.workbook.region_inputs import extractor_key
@@ -31,38 +31,62 @@ _NOT_TRAINING = (
     *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.systems"),
     *("cliora.workbook.settings", "cliora.workbook.provenance"),
 )
-Monitor = Callable[[Model], dict[str, float]]
+WATCHED = ("val_corpus_f1", "val_grounding_accuracy")  # the scores in the curves
 Scored = dict[str, dict[str, Any]]  # by held-out split: its ``scores``, and any other JSON to keep
 
 
-class Task(Protocol):
-    """What a run needs of its inputs: `Captions` or `Objects`."""
+class Task(ABC):
+    """What a run needs of its inputs: `Inputs` for captions, or `Objects`. A task shares what it has made `once`
+    with those that it becomes `under` other settings.
+    """
 
-    settings: Settings
-    device: torch.device
     name: str  # the column ``corpus``
     topic: str  # a results folder holds one `study` of each
     study: dict[str, str]
     built_in: str  # which of a system's `presets` suit these inputs
 
+    def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
+        self.settings, self.device = settings, pick_device(settings.device)
+        self._shared: dict[Any, Any] = shared or {self.shape(settings): self}
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
     def under(self, settings: Any) -> Self:
         """The same inputs, as other settings shape them."""
+        return self.once(self.shape(settings), lambda: type(self)(settings, self._shared))
 
+    def watch(self, run: "Run", model: Model) -> dict[str, float]:
+        """Those of the `WATCHED` scores that a model in training has."""
+        return {}
+
+    @abstractmethod
+    def shape(self, settings: Settings) -> tuple:
+        """The values of the parameters that shape these inputs."""
+
+    @abstractmethod
     def source_names(self, system: System | None) -> list[str]:
         """The files and code that this system's training reads or, for None, that scoring reads."""
 
+    @abstractmethod
     def source(self, name: str) -> str | None:
         """Today's fingerprint of one of them, if it is known here."""
 
+    @abstractmethod
     def sizes(self, run: "Run") -> dict[str, Any]:
         """The fields of a configuration that the data fixes."""
 
-    def prepare(self, run: "Run") -> tuple[Model, Data, Data, Monitor | None]:
-        """A new model with its first weights, its training and validation splits, and what to watch."""
+    @abstractmethod
+    def prepare(self, run: "Run") -> tuple[Model, Data, Data]:
+        """A new model with its first weights, and its training and validation splits."""
 
+    @abstractmethod
     def finish(self, run: "Run", model: Model, data: Data, record: dict[str, Any]) -> Checkpoint:
         """The `model` that was trained on `data`, with what it takes to use it."""
 
+    @abstractmethod
     def score(self, run: "Run", model: Model) -> Scored: ...
 
 
@@ -150,35 +174,31 @@ class Run:
         record: dict[str, Any] = checkpoint.record | {"model": asdict(config)}
         if checkpoint.record["decoded_as"] != fingerprint(self.plan.acting) or self.plan.help:
             # The scores that were watched are another decoder's.
-            record["history"] = [_losses_only(epoch, record["watched"]) for epoch in record["history"]]
+            record["history"] = _losses_only(record["history"])
         return replace(checkpoint, record=record)
 
     def train(self, path: Path) -> None:
         """Train, or resume, and write the model to `path`. The caller holds the claim, and has trained `start`."""
         torch.manual_seed(self.seed)
-        model, training, validation, monitor = self.task.prepare(self)
-        state, history, watched = path.with_name("state.safetensors"), [], set[str]()
+        model, training, validation = self.task.prepare(self)
+        state, history = path.with_name("state.safetensors"), []
         if rank() == 0:
             remove_leftovers(state)
-
-        def watch(model: Model) -> dict[str, float]:
-            watched.update(figures := monitor(model) if monitor else {})
-            return figures
-
         if self.schedule.epochs:
             name = ", ".join([self.task.name, *self._name] if self.task.topic == "parts" else self._name)
             points = _points(training, self.schedule) if isinstance(model, Cliora) else 1
-            data = training, validation, self.schedule
+            data, watch = (training, validation, self.schedule), partial(self.task.watch, self)
             history = train(self.place(model), *data, state=state, monitor=watch, name=name, points=points)
         if rank() == 0:
-            record: dict[str, Any] = {
+            record = provenance(self.settings, self.task.device) | {
                 "identity": self.identity,
                 "model": asdict(self.config),
                 "schedule": asdict(self.schedule),
+                "sources": self.sources,
+                "warm_start": self.start and self.start.model_path.parent.name,
+                "history": history,
+                "decoded_as": fingerprint(self.plan.acting),
             }
-            record |= {"sources": self.sources, "warm_start": self.start and self.start.model_path.parent.name}
-            record |= {"history": history, "decoded_as": fingerprint(self.plan.acting), "watched": sorted(watched)}
-            record |= provenance(self.settings, self.task.device)
             save_checkpoint(self.task.finish(self, model, training, record), path)
 
     @cached_property
@@ -199,6 +219,8 @@ def _points(training: Data, schedule: Schedule) -> int:
     return max(-(-4 // schedule.epochs), min(steps // 300, 4))
 
 
-def _losses_only(epoch: dict[str, Any], watched: list[str]) -> dict[str, Any]:
-    kept = {key: value for key, value in epoch.items() if key not in watched}
-    return kept | ({"within": [_losses_only(point, watched) for point in epoch["within"]]} if "within" in epoch else {})
+def _losses_only(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {key: _losses_only(x) if key == "within" else x for key, x in epoch.items() if key not in WATCHED}
+        for epoch in history
+    ]

@@ -1,8 +1,10 @@
-"""Every notebook parameter: those that change a result, and here those that choose the rows and how they are made."""
+"""The notebook parameters that choose the rows and how they are made, and how a notebook reads them all."""
 
+import ast
+import gc
 import os
-from collections.abc import Collection, Sequence
-from difflib import get_close_matches
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import SequenceMatcher, get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,26 +14,29 @@ from pydantic import BeforeValidator, Field
 
 from cliora.corpus.load import corpus_name
 from cliora.errors import InputError, unknown_name
-from cliora.systems import SYSTEMS, System, load_systems
+from cliora.progress import show_progress
+from cliora.systems import System, load_systems
 from cliora.systems.catalogue import (
     ABLATIONS,
     ADDITIONS,
     BUILT_IN,
     COMPARISONS,
     JOINED,
+    MAIN,
     PART_SYSTEMS,
     PLUS_VARIANTS,
     TAKEN,
 )
 from cliora.systems.own import check_distinct
-from cliora.systems.parameters import Parameters, declare
+from cliora.systems.parameters import Count, Entries, Index, Indices, Names, Parameters, Text, converted, declare
 from cliora.systems.system import check_name
-from cliora.systems.values import Count, Entries, Index, Indices, Names, Text, converted
 from cliora.systems.variants import variant_of
 from cliora.vlgrammar.partit import CLASSES
 
 if TYPE_CHECKING:
     from cliora.figures import Report
+
+_OWN, _INJECTED = "# Parameters.", "# Parameters\n"
 
 
 class Settings(Parameters):
@@ -111,12 +116,9 @@ class Settings(Parameters):
         return self.processes > 1 or self.torchrun != "--standalone"
 
     @property
-    def corpus_name(self) -> str:
-        return "scenes" if self.data is None else corpus_name(Path(self.data))
-
-    @property
     def out_folder(self) -> Path:
-        return Path(self.out or Path(os.environ.get("CLIORA_RUNS", "runs"), self.corpus_name)).expanduser()
+        corpus = "scenes" if self.data is None else corpus_name(Path(self.data))
+        return Path(self.out or Path(os.environ.get("CLIORA_RUNS", "runs"), corpus)).expanduser()
 
     @property
     def artefact_folder(self) -> Path:
@@ -164,11 +166,7 @@ class Settings(Parameters):
         points = [self.replace(**point) for point in self.sweep_points()]
         if not points:
             raise InputError('there is nothing to sweep; give a grid such as "gamma=0,0.5,1"')
-        for own in (
-            [system]
-            if system
-            else [SYSTEMS[name] for name in ("cliora", "diora", "cliora_plus", "diora_plus", *COMPARISONS)]
-        ):
+        for own in [system] if system else (MAIN | COMPARISONS).values():
             if (images or not own.uses_regions) and len({point.variant(own) for point in points}) == len(points):
                 return own
         which = system.name if system else "any one system that this corpus allows"
@@ -225,3 +223,42 @@ def unknown_parameter(name: str, own: Collection[str] = ()) -> InputError:
     declared = {*Settings.model_fields, *own}
     near_field = get_close_matches(name, TAKEN, cutoff=0.8) and not get_close_matches(name, declared, cutoff=0.9)
     return unknown_name("parameter", name, declared | TAKEN.keys() if near_field else declared)
+
+
+def read_parameters(namespace: Mapping[str, Any]) -> Settings:
+    """The settings of the notebook whose ``globals()`` these are. Also turns progress on, and makes the garbage
+    collector run less often.
+
+    They are assigned in the notebook's parameters cell, which must begin with ``# Parameters.``, or in the cell that
+    papermill injects after it. Both are read from IPython's history. Any other name that the parameters cell
+    declares is the user's own, and stays a plain variable.
+    """
+    show_progress()
+    gc.set_threshold(100_000)  # a corpus is millions of small objects, which the default keeps walking through
+    cells = list(namespace.get("In", ()))
+    own = [index for index, cell in enumerate(cells) if cell.startswith(_OWN)]
+    if not own:
+        raise InputError(f"run the parameters cell first; its first line must begin with {_OWN!r}")
+    declared = assigned_names(cells[own[-1]])
+    injected = {name for cell in cells[own[-1] :] if cell.startswith(_INJECTED) for name in assigned_names(cell)}
+    check_names(injected, declared)
+    names = (declared | injected) & PARAMETERS & namespace.keys()
+    return Settings(**{name: namespace[name] for name in sorted(names)})
+
+
+def assigned_names(source: str) -> set[str]:
+    statements = [node for node in ast.parse(source).body if isinstance(node, ast.Assign | ast.AnnAssign)]
+    targets = [
+        target for own in statements for target in (own.targets if isinstance(own, ast.Assign) else [own.target])
+    ]
+    return {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
+
+
+def check_names(given: Iterable[str], declared: set[str]) -> None:
+    """Refuse a name that is `given` but not `declared`, and a declared one that is a slip of the finger from ours."""
+    for name in sorted(set(given) - PARAMETERS - declared):
+        raise unknown_parameter(name, declared)
+    for name in sorted(declared - PARAMETERS):
+        for ours in Settings.model_fields if name.rstrip("_0123456789") not in PARAMETERS else ():
+            if sorted(name) == sorted(ours) or SequenceMatcher(None, name.lower(), ours).ratio() > 0.85:
+                raise InputError(f"unknown parameter {name!r}. Did you mean {ours!r}? If it is your own, rename it.")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cliora.errors import ClioraError
 from cliora.progress import log, show_progress
+from cliora.storage import claim
 from cliora.training.distributed import process_group, rank
-from cliora.workbook.artefacts import claim
 from cliora.workbook.launch import WATCH_PARENT
 from cliora.workbook.run import Run
 
