@@ -126,7 +126,9 @@ class System:
     def help(self, config: Mapping[str, Any]) -> list[tuple[str, str]]:
         """What its model declares, under a recorded `config`, beyond captions and pictures: for its trees or boxes."""
         values = {**config, **config.get("formulation", {})}
-        model = combined(self.model, Decoders) if issubclass(self.model, Cliora) else self.model  # it may be helped
+        model: Any = self.model
+        if issubclass(self.model, Cliora):  # it may be helped
+            model = combined(model, Decoders)
         declared = marked(model.config_type, "helps")
         found = [
             facts["helps"]

@@ -11,7 +11,7 @@ import pandas as pd
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation.recording import Current, Key, as_rows, model_copy, open_for_writing, record
 from cliora.evaluation.results import TABLES, read_results
-from cliora.models import Cliora, save_checkpoint
+from cliora.models import Checkpoint, Cliora, save_checkpoint
 from cliora.progress import log
 from cliora.storage import check_own, ensure, is_own, own_file
 from cliora.systems import SYSTEMS, System
@@ -30,7 +30,7 @@ class Engine:
     def __init__(self, task: Any, built_in: Mapping[str, System]) -> None:
         self.task, self.settings, self._built_in = task, task.settings, built_in
         self.own: dict[str, System] = {}
-        self.systems(filter(self._can_read, self.settings.own_systems()))
+        self.systems(own for own in self.settings.own_systems() if self._can_read(own))
 
     def system(self, name: str | System) -> System:
         """A system by name, or as it is. A user's own is known by its name from then on."""
@@ -130,7 +130,7 @@ class Engine:
 
     def _record_runs(self, runs: Sequence[Run]) -> None:
         rows: dict[str, list[tuple]] = {"results": [], "curves": [], "steps": []}
-        described, records, copies = {}, {}, {}
+        described, records, copies = {}, {}, dict[Path, Checkpoint]()
         for run in (run for run in runs if run.scored):  # a clustering has no rows
             key, system, checkpoint = run.row, run.system, run.load()
             for split, found in run.scored.items():

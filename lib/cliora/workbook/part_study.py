@@ -57,8 +57,11 @@ class Objects(Task):
                 self.skipped += left_out
         self.name, self.trained_on = settings.categories[0], settings.trained_on or settings.categories[:1]
         self.built_in = "+".join(self.trained_on)
-        source = Path(settings.parts).expanduser().resolve().name if settings.parts else "generated/"
-        self.study = {"objects": source, "preset": settings.preset}
+
+    @property
+    def study(self) -> dict[str, str]:
+        source = Path(self.settings.parts).expanduser().resolve().name if self.settings.parts else "generated/"
+        return {"objects": source, "preset": self.settings.preset}
 
     def shape(self, settings: Settings) -> tuple:
         return settings.categories[0], settings.trained_on

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -42,14 +42,13 @@ class Task(ABC):
 
     name: str  # the column ``corpus``
     topic: str  # a results folder holds one `study` of each
-    study: dict[str, str]
     built_in: str  # which of a system's `presets` suit these inputs
 
     def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
         self.settings, self.device = settings, pick_device(settings.device)
         self._shared: dict[Any, Any] = shared or {self.shape(settings): self}
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def once(self, key: object, make: Callable[[], Any]) -> Any:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
@@ -61,6 +60,10 @@ class Task(ABC):
     def watch(self, run: "Run", model: Model) -> dict[str, float]:
         """Those of the `WATCHED` scores that a model in training has."""
         return {}
+
+    @property
+    @abstractmethod
+    def study(self) -> dict[str, str]: ...
 
     @abstractmethod
     def shape(self, settings: Settings) -> tuple:

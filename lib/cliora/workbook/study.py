@@ -307,8 +307,13 @@ class Study(Engine):
         options = self.settings.model_dump(include={"keep_punctuation", "annotation_pixels", "box_grid"})
         parses = read_corpus_predictions(file, self.corpus, **options)
         found = {split: scored(self.corpus.splits[split], own) for split, own in parses.items()}
-        entry = self.describe(name, name) | {"file": str(file), "varies": "right", "under": [variant]}
-        entry["control"] = control_of(None, self.has_images)
+        entry = self.describe(name, name)
+        entry |= {
+            "file": str(file),
+            "varies": "right",
+            "under": [variant],
+            "control": control_of(None, self.has_images),
+        }
         entry["sources"][f"the predictions {name}/{variant}"] = fingerprint(file_fingerprint(file), options)
         return self._record_side(Side(name, name, variant, [found]), entry, [0], predictions=str(file))
 
