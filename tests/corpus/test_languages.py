@@ -151,6 +151,6 @@ def test_extra_captions_leave_out_what_is_held_out(scenes, tmp_path):
     assert inputs.captions("train", with_images=True) == own
     assert "zebra" in inputs.vocabulary.words
     plain = inputs.under(inputs.settings.replace(extra_captions=None))
-    assert plain.study == inputs.study and len(inputs.sources_of(SYSTEMS["diora"])) > len(
-        plain.sources_of(SYSTEMS["diora"])
+    assert plain.study == inputs.study and len(inputs.source_names(SYSTEMS["diora"])) > len(
+        plain.source_names(SYSTEMS["diora"])
     )
