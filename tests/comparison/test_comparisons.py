@@ -119,7 +119,7 @@ def test_the_vote_is_the_tree_with_the_most_votes():
 def test_a_large_right_edge_bonus_is_right_branching(make_model, make_batch):
     model, batch, right = make_model(), make_batch(8, 7), tree_from_merges([5, 4, 3, 2, 1, 0])
     assert {parse.spans for parse in model.parse(batch)} != {right}
-    model.config = replace(model.config, formulation=replace(model.config.formulation, right_edge=9.0))
+    model.config = replace(model.config, right_edge=9.0)
     assert {parse.spans for parse in model.parse(batch)} == {right}
 
 

@@ -100,4 +100,4 @@ def test_the_mirror_table_has_the_committed_means_of_both_directions():
     means = rows.groupby(["system", "variant"]).value.mean()
     shown = {row[0]: [float(cell.split()[0]) for cell in row[2:4]] for row in table.rows}
     assert shown["Left branching"] == shown["Right branching"][::-1]
-    assert shown["DIORA"] == means["diora"][["default", "mirror"]].round(1).tolist()
+    assert shown["DIORA+"] == means["diora_plus"][["default", "mirror"]].round(1).tolist()

@@ -54,7 +54,7 @@ def test_every_notebook_runs(cliora, quick_artefacts, tmp_path, monkeypatch, req
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)  # so two run side by side
     out = tmp_path / "a {b} 'c'"
     assert cliora("run", "--preset", "quick", "--out", out, "-p", "artefacts", quick_artefacts) == [{"out": str(out)}]
-    assert sorted(path.name for path in (out / "notebooks").iterdir()) == [path.name for path in bundled_notebooks()]
+    assert sorted(path.name for path in out.glob("notebooks/*.ipynb")) == [path.name for path in bundled_notebooks()]
     results = read_results(out)
     f1 = results[results.metric == "corpus_f1"]
     expected = {(system, "default") for system in ("left", "right", "random", "diora", "cliora")}

@@ -1,6 +1,7 @@
 import pytest
 
 from cliora import InputError
+from cliora.systems import SYSTEMS
 from cliora.workbook import Settings, read_parameters
 
 
@@ -79,3 +80,12 @@ def test_a_users_own_parameter_is_accepted_and_an_annotated_one_is_read():
     assert read_parameters(values | {"In": cells}).dim == 128
     with pytest.raises(InputError, match=r"unknown parameter 'temprature'\. Did you mean 'temperature'"):
         read_parameters(values | {"In": [cells[0], "# Parameters\ntemprature = 3"]})
+
+
+@pytest.mark.parametrize("data", [None, "photographs"])
+@pytest.mark.parametrize("preset", ["quick", "laptop", "overnight", "paper"])
+@pytest.mark.parametrize("formulation", ["default", "released", "printed"])
+def test_the_papers_model_has_the_formulation_that_the_parameters_show(data, preset, formulation):
+    settings = Settings(data=data, preset=preset, formulation=formulation)
+    planned = SYSTEMS["cliora"].plan(settings).config["formulation"]
+    assert planned == {name: getattr(settings, name) for name in planned}

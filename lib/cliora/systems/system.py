@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, Self, get_type_hints
 
 from cliora.errors import InputError, unknown_name
-from cliora.models import FORMULATIONS, Cliora, Formulation, Model
+from cliora.models import Cliora, Formulation, Model
 from cliora.models.base import is_ours, marked, without
 from cliora.plus import Decoders, combined
 from cliora.regions import Extractor
@@ -165,7 +165,7 @@ class System:
         values = {own.name: own.default for own in fields(config_type) if own.default is not MISSING}
         values |= {key: getattr(parameters, name) for key, name in self.parameters.items()}
         if form := values.pop("formulation", None):
-            values |= asdict(FORMULATIONS[form] if isinstance(form, str) else form)
+            values |= {name: getattr(parameters if isinstance(form, str) else form, name) for name in FORMULATION}
         sizes = f"{preset} {corpus}", preset, "laptop" if preset == "overnight" else ""
         values |= next((self.presets[name] for name in sizes if name in self.presets), {})
         # The user's layer, and the system's own.
