@@ -17,14 +17,18 @@ from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, CONTROLS, FUSIONS, PL
 from cliora.systems import SYSTEMS
 from cliora.systems.catalogue import BUILT_IN
 
-_COMPARED = ("right", "diora", "cliora")
 _CURVES = ("val_reconstruction", "val_corpus_f1", "val_grounding_accuracy")
+
+
+def _models(report: Report, *papers: str) -> Sequence[str]:
+    """These rows of the paper's model or, in results that have only ours, those."""
+    return papers if len(report.rows(papers, "curves")) or len(report.rows(papers)) else PLUS
 
 
 def plot_recall_by_label(report: Report) -> Figure | None:
     """Figure 3: recall of the six commonest labels, and both F1 scores, on the validation split."""
     ticks = {f"recall_{label}": label for label in LABELS} | {"corpus_f1": "CF1", "sentence_f1": "SF1"}
-    rows = report.scores([*_COMPARED, *report.own], "val", ticks)
+    rows = report.scores(["right", *_models(report, "diora", "cliora"), *report.own], "val", ticks)
     if rows.empty:
         return None
     figure, (axes,) = panels(1, 1.9)
@@ -40,7 +44,7 @@ def plot_recall_by_label(report: Report) -> Figure | None:
 def plot_recall_by_length(report: Report) -> Figure | None:
     """Figure 4: recall by constituent length, on the validation split."""
     lengths = {f"recall_length_{length}": length for length in range(2, LONGEST + 1)}
-    rows = report.scores([*_COMPARED, *report.own], "val", lengths)
+    rows = report.scores(["right", *_models(report, "diora", "cliora"), *report.own], "val", lengths)
     if rows.empty:
         return None
     figure, (axes,) = panels(1, 1.9)
@@ -140,7 +144,7 @@ def plot_curves(report: Report, names: Sequence[str] | None = None, metrics: Seq
         names: by default DIORA, CLIORA, the control with as many steps, and the user's systems.
         metrics: of ``curves.csv``. One that was measured only once is no curve, and is left out if others are.
     """
-    names = ("diora", "continued", "cliora", *report.own_systems()) if names is None else names
+    names = (*_models(report, "diora", "continued", "cliora"), *report.own_systems()) if names is None else names
     within = report.rows(names, "steps").rename(columns={"epochs": "epoch"})
     rows = report.paired(pd.concat([report.rows(names, "curves"), within], ignore_index=True))
     rows = rows[rows.metric.isin(metrics)].astype({"epoch": float, "value": float})
