@@ -29,7 +29,8 @@ def test_every_table_and_plot_of_the_real_results_fits_the_page(venue, tmp_path,
     helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, an induced grammar as teacher"
     assert helped in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
-    assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"systems"})
+    assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"plus"})
+    assert "preset laptop; seed 0)" in tables["plus"].caption
     assert min(own.get_fontsize() for plot in plots.values() for own in plot.findobj(Text) if own.get_text()) >= 7
 
 
