@@ -15,7 +15,8 @@ from nbformat import NotebookNode
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-_INTERIM = re.compile(r"^.*(: starting|; starting|; about .* left)\n", re.MULTILINE)  # progress that a later line ends
+# Progress that a later line ends.
+_INTERIM = re.compile(r"^.*(: starting|; starting|; about .* left|; waiting for it)\n", re.MULTILINE)
 _MOST_COLOURS = 20_000  # only a photograph has more
 
 
