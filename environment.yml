@@ -3,11 +3,11 @@ name: cliora
 channels:
   - conda-forge
 dependencies:
-  - python>=3.11,<3.13
+  - python>=3.11,<3.15
   - anywidget>=0.9
   - chardet>=7.4
   - cloudpickle>=3.0
-  - filelock>=3.13
+  - filelock>=4.2
   - h5py>=3.11
   - huggingface_hub>=1.0
   - ipykernel>=6.29
@@ -30,4 +30,4 @@ dependencies:
   - transformers>=5.5
   - pip
   - pip:
-      - -e .  # which also brings pillow-heif; .[cjk] adds the Japanese and Chinese segmenters
+      - -e .  # which also brings pillow-heif; .[cjk] adds the Japanese and Chinese segmenters, .[dev] the tests
