@@ -25,6 +25,7 @@ class Batch:
     labels: Tensor | None = None  # [B, M] the word id of the detector's name for each region; −1 for none
     sentences: Tensor | None = None  # [B, E] a pretrained encoder's vector of each caption
     phrases: Tensor | None = None  # [B, P, 2] reference phrases, padded with (0, 0); given to MAF alone
+    contextual: Tensor | None = None  # [B, n, K] what the model's `contextual_vectors` gave each word
 
     def to(self, device: torch.device | str) -> Self:
         tensors = {field.name: getattr(self, field.name) for field in fields(self)}
