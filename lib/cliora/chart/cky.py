@@ -1,12 +1,13 @@
 """Batched CKY: the best binary tree under scores that belong to splits, or to spans."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from cliora.chart import layout
-from cliora.structure import Tree
+from cliora.structure import Tree, top_down
 
 
 @torch.no_grad()
@@ -20,8 +21,8 @@ def cky(split_scores: Sequence[Tensor], batch: int) -> list[Tree]:
         All 2n − 1 spans of each tree, parents first, left to right.
     """
     n = len(split_scores) + 1
-    splits = [scores - scores.amax(-1, keepdim=True) for scores in (s.cpu().double() for s in split_scores)]
-    return _best(torch.zeros(batch, n * (n + 1) // 2), splits, n, [n] * batch)
+    splits = [scores - scores.amax(-1, keepdim=True) for scores in split_scores]
+    return _best(splits[0].new_zeros(batch, n * (n + 1) // 2), splits, n, None) if splits else [((0, 1),)] * batch
 
 
 @torch.no_grad()
@@ -30,28 +31,23 @@ def best_trees(span_scores: Tensor, n: int, lengths: Tensor | None = None) -> li
 
     With span marginals or votes for scores, this is minimum-risk decoding.
     """
-    return _best(span_scores, None, n, [n] * len(span_scores) if lengths is None else lengths.tolist())
+    return _best(span_scores, None, n, lengths)
 
 
-def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: list[int]) -> list[Tree]:
-    # The tables are small and the walk down is sequential, so this runs on the CPU whatever the device.
-    best = span_scores.cpu().to(torch.float64, copy=True)
-    choice = torch.zeros_like(best, dtype=torch.long)
+def _best(span_scores: Tensor, splits: list[Tensor] | None, n: int, lengths: Tensor | None) -> list[Tree]:
+    """Both passes run on the scores' device, and only the finished trees leave it."""
+    best, winners = span_scores.to(torch.promote_types(span_scores.dtype, torch.float32), copy=True), []
+    best[:, :n] = 0  # every tree has the leaves, so their scores would only cost precision
     for width in range(2, n + 1):
-        left, right = layout.children(n, width)
+        left, right = layout.children(n, width, best.device)
         total = best[:, left] + best[:, right] + (splits[width - 2] if splits else 0)  # [B, c, w − 1]
         level = slice(layout.level_start(n, width), layout.level_start(n, width + 1))
-        below, choice[:, level] = total.max(-1)
+        below, split = total.max(-1)
         best[:, level] += below
-    return [_walk(n, length, choices) for length, choices in zip(lengths, choice.tolist(), strict=True)]
+        winners.append((level, torch.cat([left.T.gather(0, split), right.T.gather(0, split)], 1)))
 
-
-def _walk(n: int, length: int, choices: list[int]) -> Tree:
-    spans, pending = [], [(0, length)]
-    while pending:
-        i, j = pending.pop()
-        spans.append((i, j))
-        if j - i > 1:
-            k = i + 1 + choices[layout.level_start(n, j - i) + i]
-            pending += [(k, j), (i, k)]
-    return tuple(spans)
+    root = layout.level_start(n, n) if lengths is None else layout.level_start(n, lengths.to(best.device))[:, None]
+    is_node = torch.zeros_like(best) + (torch.arange(best.shape[1], device=best.device) == root)
+    for level, children in reversed(winners):  # a node hands its mark to the children of its best split
+        is_node.scatter_add_(1, children, is_node[:, level].repeat(1, 2))
+    return [top_down(compress(layout.cell_spans(n), marks)) for marks in is_node.bool().tolist()]

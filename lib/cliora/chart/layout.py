@@ -39,11 +39,11 @@ def cell_index(n: int, start: Width, end: Width) -> Width:
 
 @lru_cache(maxsize=4096)
 @torch.inference_mode(False)  # cached, so training may meet these tensors later
-def children(n: int, width: int) -> tuple[Tensor, Tensor]:
+def children(n: int, width: int, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
     """The left and the right child at each split of each cell of this width: two [cells, width − 1]."""
     i = torch.arange(n - width + 1)[:, None]
     k = i + torch.arange(1, width)
-    return cell_index(n, i, k), cell_index(n, k, i + width)
+    return cell_index(n, i, k).to(device), cell_index(n, k, i + width).to(device)
 
 
 def contexts(n: int, width: int) -> tuple[Tensor, Tensor]:

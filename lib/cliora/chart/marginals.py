@@ -22,6 +22,6 @@ def span_marginals(split_scores: Sequence[Tensor]) -> Tensor:
     for width in range(n, 1, -1):  # each cell hands its probability down to the children of its splits
         parents = marginals[:, layout.level_start(n, width) : layout.level_start(n, width + 1), None]
         share = (parents * split_scores[width - 2].softmax(-1)).flatten(1)
-        both = torch.cat(layout.children(n, width)).flatten().to(top.device)
+        both = torch.cat(layout.children(n, width, top.device)).flatten()
         marginals = marginals.index_add(1, both, share.repeat(1, 2))
     return marginals

@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from cliora.comparison.pcfg_chart import FactoredRules
 
@@ -62,6 +61,17 @@ def _affine_of_each(layer: nn.Linear, symbols: Tensor, z: Tensor) -> tuple[Tenso
     return both[: len(symbols)] + layer.bias, both[len(symbols) :]
 
 
+def _read_padded(lstm: nn.LSTM, words: Tensor, lengths: Tensor, fill: float) -> Tensor:
+    """[B, n, 2H]: a BiLSTM's states over the first `lengths` [B] of `words` [B, n, D], and `fill` beyond them.
+
+    Packing would need the lengths on the host. Instead, the backward direction reads a copy with the padding in front.
+    """
+    position, lengths = torch.arange(n := words.shape[1], device=words.device)[:, None], lengths[:, None, None]
+    ahead, behind = lstm(torch.cat([words, words.take_along_dim((position + lengths) % n, 1)]))[0].chunk(2)
+    backward = behind[..., lstm.hidden_size :].take_along_dim((position - lengths) % n, 1)
+    return torch.cat([ahead[..., : lstm.hidden_size], backward], -1).masked_fill(position >= lengths, fill)
+
+
 class WordPosterior(nn.Module):
     """q(z | words): a BiLSTM, the maximum over positions, and an affine map to μ and log σ²."""
 
@@ -75,9 +85,7 @@ class WordPosterior(nn.Module):
         words = self.words(tokens)
         if lengths is None:
             return self.moments(self.lstm(words)[0].amax(1))
-        packed = pack_padded_sequence(words, lengths.cpu(), batch_first=True, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
-        return self.moments(states.amax(1))
+        return self.moments(_read_padded(self.lstm, words, lengths, -torch.inf).amax(1))
 
 
 class SpanEncoder(nn.Module):
@@ -106,8 +114,7 @@ class SpanEncoder(nn.Module):
 
     def sentences(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         """[B, J]: whole sentences, through the first label's projection."""
-        packed = pack_padded_sequence(self.words(tokens), lengths.cpu(), batch_first=True, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
+        states = _read_padded(self.lstm, self.words(tokens), lengths, 0.0)
         return self.by_label(states.sum(1) / lengths[:, None])[:, : self.joint_dim]
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cliora.comparison import compound
-from cliora.comparison.pcfg_chart import AnyRules, decode, labelled_marginals, log_likelihood
+from cliora.comparison.pcfg_chart import FactoredRules, decode, labelled_marginals, log_likelihood
 from cliora.errors import InputError
 from cliora.models.base import Losses, Model, parameter
 from cliora.models.batch import Batch
@@ -85,7 +85,7 @@ class CompoundPcfg(Model):
             raise InputError("this PCFG reads a pretrained encoder, so its batches need sentence vectors")
         return self.posterior(batch.sentences)
 
-    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> AnyRules:
+    def rules(self, tokens: Tensor, z: Tensor, lengths: Tensor | None = None) -> FactoredRules:
         """The grammar of each of `tokens` [B, n], given its `z` [B, Z]."""
         emission = self.emission(z).take_along_dim(self.known(tokens)[:, None], 2)  # [B, T, n]
         return self.grammar(z, emission.mT, lengths)
@@ -110,10 +110,13 @@ class CompoundPcfg(Model):
         }
         return Losses(parts["likelihood"] + parts["divergence"] + config.alignment_weight * parts["alignment"], parts)
 
+    def rules_at_mean(self, batch: Batch, lengths: Tensor | None = None) -> FactoredRules:
+        """The grammar that parses each caption: that of z = μ."""
+        return self.rules(batch.tokens, compound.draw(self.moments(batch, lengths), sample=False)[0], lengths)
+
     @torch.no_grad()
     def parse(self, batch: Batch, lengths: Tensor | None = None) -> list[Parse]:
         """The best tree at z = μ. No image is needed. With `lengths` [B], the captions may be padded."""
-        z, _ = compound.draw(self.moments(batch, lengths), sample=False)
-        rules = self.rules(batch.tokens, z, lengths)
+        rules = self.rules_at_mean(batch, lengths)
         trees = decode(rules, minimum_risk=self.config.minimum_risk, right_edge=self.config.right_edge)
         return [Parse(tree) for tree in trees]

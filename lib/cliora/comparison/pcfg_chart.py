@@ -3,7 +3,8 @@
 Preterminals cover exactly one item and nonterminals at least two, so a split meets only one block of the rule
 table. `_log_inside` is the plain pass. `_scaled_inside` is several times as fast: it holds probabilities divided by
 each cell's largest, so that a sum over symbols is a matrix product. That loses a symbol which is far less likely
-than its cell's best, though the whole may depend on it. So whenever one comes near, the plain pass takes over.
+than its cell's best, though the whole may depend on it. So whenever one comes near, the plain pass takes over. Only a
+CPU can look at that without waiting, so every other device takes the plain pass.
 """
 
 from typing import NamedTuple
@@ -95,7 +96,8 @@ def _inside(rules: AnyRules, factors: Tensor | None, viterbi: bool = False) -> T
         return 0 * rules.root[:, 0].exp()
     lengths = torch.full((batch,), n, device=device) if rules.lengths is None else rules.lengths
     whole = torch.arange(batch, device=device), layout.level_start(n, lengths.clamp_min(2))  # the top cells
-    total = _scaled_inside(rules, factors, whole) if isinstance(rules, FactoredRules) and not viterbi else None
+    scaled = rules.root.is_cpu and not viterbi
+    total = _scaled_inside(rules, factors, whole) if scaled and isinstance(rules, FactoredRules) else None
     if total is None:
         total = _log_inside(rules, factors, whole, viterbi)
     return torch.where(lengths > 1, total, 0)
@@ -124,7 +126,7 @@ def _log_inside(rules: AnyRules, factors: Tensor | None, whole: tuple[Tensor, Te
         else:
             terms = [begins[:, :count, :, :nts] + level[:, 1:, None], ends[:, width - 1 :] + level[:, :-1, None]]
         if width > 3:
-            x, y = (table[:, cells[:, 1:-1] - n] for cells in layout.children(n, width))
+            x, y = (table[:, cells[:, 1:-1] - n] for cells in layout.children(n, width, leaves.device))
             pairs = add(x[..., None] + y[..., None, :], 2)  # [B, c, X, Y]
             terms.append(add(pairs[:, :, None] + binary[:, None, :, :nts, :nts], -1))
         level = add(torch.cat(terms, -1), -1)  # [B, c, A]
@@ -160,7 +162,7 @@ def _scaled_inside(rules: FactoredRules, factors: Tensor | None, whole: tuple[Te
     least = []
     for width in range(2, n + 1):
         count = n - width + 1
-        left, right = (cells.to(leaves.device) for cells in layout.children(n, width))  # [c, w − 1]
+        left, right = layout.children(n, width, leaves.device)  # [c, w − 1]
         weights, scale = _scaled(scales[:, left] + scales[:, right], (2,))  # [B, c, w − 1], [B, c]
         if width == 2:
             total = (begins_pair[:, :count] * leaves[:, 1:, None]).sum(-1)
