@@ -5,6 +5,7 @@ Each command imports what it needs when it runs, so that ``bench`` works where o
 
 import argparse
 import gc
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -47,6 +48,12 @@ def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
     return {"notebooks": list(map(str, copy_notebooks(args.folder)))}
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cliora", description="The CLIORA research workbook.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
@@ -81,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--keep-punctuation", action="store_true", help="count punctuation marks as words")
     score.add_argument("--seed", type=int, default=0, help="of the random baseline (default: 0)")
 
-    parse = command("parse", "cliora.apply.parsing:parse_file", "print each caption's tree, and any boxes")
+    parse = command("parse", "cliora.apply.command:parse_file", "print each caption's tree, and any boxes")
     parse.add_argument("captions", type=Path, metavar="CAPTIONS", help="a caption file or a corpus folder")
     parse.add_argument("--model", type=Path, metavar="FILE", help="a trained model, ours or the release's")
     parse.add_argument("--systems", type=Path, metavar="FILE", help="the Python file with your own model or extractor")
@@ -90,6 +97,12 @@ def _parser() -> argparse.ArgumentParser:
     seeing.add_argument("--regions", type=Path, metavar="PATH", help="a region store, or a folder of features")
     parse.add_argument("--split", help="parse only this split of a corpus")
     parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
+    parse.add_argument("--marginals", action="store_true", help="add the probability of every span")
+    parse.add_argument("--top", type=_count, metavar="K", help="add the K likeliest trees")
+    parse.add_argument("--entropy", action="store_true", help="add the entropy of the trees")
+    parse.add_argument("--log-probability", action="store_true", help="add the caption's, under a PCFG")
+    parse.add_argument("--top-regions", type=_count, metavar="K", help="add each node's K best regions, with scores")
+    parse.add_argument("--vectors", action="store_true", help="add the vector of every span")
     parse.add_argument("--device", default="auto", metavar="DEV")
     parse.add_argument("--detector-weights", type=Path, metavar="PATH", help="a local copy of the model's detector")
     parse.add_argument("--embed-unknown", action="store_true", help="look unknown words up in the word vectors")
@@ -107,6 +120,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whatever the locale, which on Windows is seldom UTF-8
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     args = _parser().parse_args(argv)
     show_progress()
     gc.set_threshold(100_000)  # a corpus is millions of small objects, which the default keeps walking through

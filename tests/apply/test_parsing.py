@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from cliora import InputError, parse
-from cliora.apply import parsing
+from cliora.apply import command as parse_command
 from cliora.cli import main
 from cliora.corpus import Vocabulary, load_corpus
 from cliora.evaluation import protocol
@@ -168,14 +168,14 @@ def test_a_folder_without_any_of_the_photographs_is_an_error(model, cliora, tmp_
 def test_lines_come_before_the_file_is_read_and_a_photograph_is_seen_once(model, cliora, scenes, monkeypatch, capsys):
     names = [path.name for path in sorted((scenes / "images").iterdir())[:3]]
     (scenes / "own.csv").write_text("image,caption\n" + "".join(f"{names[k % 3]},a b c\n" for k in range(120)))
-    seen, call, early, read = [], BlobExtractor.__call__, [], parsing.read_in_order
+    seen, call, early, read = [], BlobExtractor.__call__, [], parse_command.read_in_order
 
     def watched(*arguments, **options):
         yield from read(*arguments, **options)
         early.extend(map(json.loads, capsys.readouterr().out.splitlines()))
 
     monkeypatch.setattr(BlobExtractor, "__call__", lambda self, xs, k: seen.append(len(xs)) or call(self, xs, k))
-    monkeypatch.setattr(parsing, "read_in_order", watched)
+    monkeypatch.setattr(parse_command, "read_in_order", watched)
     late = cliora("parse", scenes / "own.csv", "--model", model, "--images", scenes)
     assert sum(seen) == 3 and len(early) > 60 and early + late == early[:3] * 40
 

@@ -1,7 +1,10 @@
 """The model in the package, and `cliora.parse`."""
 
 import io
+import os
 import runpy
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,11 +40,14 @@ def test_a_folded_model_scores_full_features_as_its_source_scores_reduced_ones()
     torch.testing.assert_close((ours.cells, ours.word_scores), (theirs.cells, theirs.word_scores), atol=1e-4, rtol=1e-4)
 
 
-def test_captions_alone_need_no_download(run_python, tmp_path):
-    (tmp_path / "captions.txt").write_text("A man is riding a zorblatt.\n")
-    code = "import sys; sys.modules['transformers'] = None; import cliora.cli; cliora.cli.main(sys.argv[1:])"
-    done = run_python(code, "parse", tmp_path / "captions.txt", "--format", "brackets")
-    assert "( a man )" in done.stdout and "( a zorblatt )" in done.stdout, done.stderr
+def test_captions_alone_need_no_download_and_no_kernel_and_come_out_as_utf8(tmp_path):
+    (tmp_path / "captions.txt").write_text("A man is riding a zorblätt猫.\n", "utf-8")
+    code = "import sys; sys.modules.update(transformers=None, scipy=None); import cliora.cli; cliora.cli.main()"
+    command = [sys.executable, "-c", f"{code}; sys.exit('numba' in sys.modules)", "parse", tmp_path / "captions.txt"]
+    western = os.environ | {"PYTHONIOENCODING": "cp1252"}  # as for a pipe on Windows
+    done = subprocess.run([*command, "--format", "brackets"], env=western, capture_output=True, check=False)
+    assert done.returncode == 0 and "'zorblätt猫'" in done.stderr.decode(), done.stderr
+    assert "( a man )" in done.stdout.decode() and "( a zorblätt猫 )" in done.stdout.decode()
 
 
 def test_the_shipped_model_keeps_its_f1_on_text_alone(real_data, cliora, tmp_path):

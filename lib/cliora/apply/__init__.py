@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["Explorer", "ParsedCaption"]
+__all__ = ["Explorer", "ParsedCaption", "data_frame"]
 
 
 def __getattr__(name: str) -> Any:
-    """Both names load torch, which scoring predictions does not need."""
+    """These names load torch, which scoring predictions does not need."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".explorer" if name == "Explorer" else ".applying", __name__), name)
+    return getattr(import_module(".explorer" if name == "Explorer" else ".parsed", __name__), name)

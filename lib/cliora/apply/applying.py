@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
-from cliora.apply.lines import format_prediction
+from cliora.apply.distribution import ChartTrees, GrammarTrees
 from cliora.apply.loading import region_count
-from cliora.chart import cell_index
+from cliora.apply.parsed import ParsedCaption
+from cliora.chart import cell_spans
+from cliora.comparison import CompoundPcfg
+from cliora.comparison.pcfg_chart import FactoredRules, labelled_marginals
 from cliora.corpus import Caption, Picture, Vocabulary
 from cliora.corpus.pictures import upright
 from cliora.corpus.text import normalise
@@ -21,69 +25,10 @@ from cliora.errors import InputError
 from cliora.models import Batch, Checkpoint, Cliora, Parser
 from cliora.regions import Extractor, Regions
 from cliora.regions.extract import regions_of
-from cliora.structure import Box, Parse, Span
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from cliora.structure import top_down
 
 _CELLS = 1 << 14  # chart cells in a batch
-
-
-@dataclass(frozen=True, repr=False)
-class ParsedCaption:
-    """A caption's tree and, with a picture, each node's box in its pixels. It draws itself in a notebook."""
-
-    caption: Caption
-    parse: Parse = field(default=Parse(()))
-    picture: Picture | Image.Image | None = None
-    regions: Regions | None = None
-    attention: dict[Span, list[float]] = field(default_factory=dict)  # how each node weighs the regions
-    vectors: np.ndarray | None = field(default=None, compare=False)  # [2n − 1, D] inside vectors, parallel to `spans`
-    probabilities: tuple[float, ...] | None = None  # that each of `spans` is a node, over all the caption's trees
-    error: str | None = None  # why one of a list of captions has no tree, or no boxes
-
-    @property
-    def tokens(self) -> tuple[str, ...]:
-        return self.caption.tokens
-
-    @property
-    def spans(self) -> tuple[Span, ...]:
-        return self.parse.spans
-
-    @property
-    def boxes(self) -> tuple[Box, ...] | None:
-        """Parallel to `spans`."""
-        return self.parse.boxes
-
-    @property
-    def unknown_words(self) -> tuple[str, ...]:
-        return self.parse.unknown_words(self.tokens)
-
-    @property
-    def guesses(self) -> tuple[Span, ...]:
-        """The nodes that hold an unknown word, and whose boxes are therefore guesses."""
-        return tuple(filter(self.parse.is_guess, self.spans))
-
-    def figure(self, phrases: Sequence[Span] | None = None) -> "Figure":
-        """The tree and the picture, with the boxes of `phrases`: by default, the nodes that seem to name something."""
-        from cliora.figures import parse_figure  # slow to import, and parsing does not need it
-
-        return parse_figure(self.caption, self.parse, self.picture, phrases=phrases)
-
-    def latex(self) -> str:
-        """The tree, for LaTeX's ``forest`` package."""
-        from cliora.figures import forest
-
-        return forest(self.tokens, self.spans)
-
-    def __repr__(self) -> str:
-        brackets = format_prediction(self.caption, self.parse, "brackets")
-        return f"{brackets} [{self.error}]" if self.error else brackets
-
-    def _repr_png_(self) -> bytes | None:
-        from cliora.figures.style import png_of
-
-        return png_of(self.figure()) if self.spans else None
+_MANY = 4096  # captions. Fewer are parsed sooner than the kernels are loaded, let alone compiled
 
 
 Look = Callable[[ParsedCaption], ParsedCaption]  # adds a caption's regions, or else an error
@@ -121,27 +66,43 @@ def apply_all(
 ) -> list[ParsedCaption]:
     """`pending`, with their parses. One that comes with an error is left; one that `look` gives one is read as text.
 
-    Without `chart`, they have no attention, vectors or probabilities, which take a second pass.
+    Without `chart`, they have no attention, vectors or distribution over trees, which take a second pass.
     """
     model, known = checkpoint.model, set(checkpoint.words) - {UNKNOWN}
     if not isinstance(model, Parser):
         raise InputError("this model does not parse captions")
     good = {index: _checked(look(own)) if look else own for index, own in enumerate(pending) if not own.error}
     for indices, batch in _batches(checkpoint, good):
-        parsed = [good[index] for index in indices]
-        try:
-            parses = model.parse(batch)
-        except InputError:  # a user's parser may be unable to read captions whose photographs are bad
-            if all(own.error for own in parsed):
-                continue
-            raise
-        for k, (own, parse) in enumerate(zip(parsed, parses, strict=True)):
-            unknown = tuple(at for at, token in enumerate(own.tokens) if token not in known)
-            parsed[k] = replace(own, parse=replace(parse, unknown=unknown))
-        if chart and isinstance(model, Cliora):
-            parsed = list(_with_chart(model, batch, parsed))
+        with _without_kernels(model) if isinstance(model, Cliora) and len(good) < _MANY else nullcontext():
+            parsed = _parsed(model, batch, [good[index] for index in indices], known, chart)
         good.update(zip(indices, parsed, strict=True))
     return [good.get(index, own) for index, own in enumerate(pending)]
+
+
+@contextmanager
+def _without_kernels(model: Cliora) -> Iterator[None]:
+    backend, model.chart.backend = model.chart.backend, "torch"
+    try:
+        yield
+    finally:
+        model.chart.backend = backend
+
+
+def _parsed(
+    model: Parser, batch: Batch, parsed: list[ParsedCaption], known: set[str], chart: bool
+) -> list[ParsedCaption]:
+    try:
+        parses = model.parse(batch)
+    except InputError:  # a user's parser may be unable to read captions whose photographs are bad
+        if all(own.error for own in parsed):
+            return parsed
+        raise
+    for k, (own, parse) in enumerate(zip(parsed, parses, strict=True)):
+        unknown = tuple(at for at, token in enumerate(own.tokens) if token not in known)
+        parsed[k] = replace(own, parse=replace(parse, unknown=unknown))
+    if chart and isinstance(model, Cliora):
+        return list(_with_chart(model, batch, parsed))
+    return list(_with_grammar(model, batch, parsed)) if chart and isinstance(model, CompoundPcfg) else parsed
 
 
 def _checked(own: ParsedCaption) -> ParsedCaption:
@@ -178,14 +139,32 @@ def _batches(checkpoint: Checkpoint, captions: dict[int, ParsedCaption]) -> Iter
 
 
 def _with_chart(model: Cliora, batch: Batch, parsed: list[ParsedCaption]) -> Iterator[ParsedCaption]:
-    """`parsed`, with what the chart holds of their nodes."""
+    """`parsed`, with what the chart holds of their spans."""
     state, n = model.encode(batch, outside=batch.features is not None), batch.tokens.shape[1]
-    vectors, marginals = state.cells.inside_vector.cpu().numpy(), state.marginals.clamp_max(1).cpu()
-    trees, weights = [own.spans for own in parsed], None
+    splits, weighed = [scores.log_softmax(-1) for scores in state.cells.split_scores], []
     if state.queries is not None:
-        weights = model.node_scores(state, trees, model.grounding_scores(state)).softmax(-1).tolist()  # [B, 2n − 1, M]
+        scores, asked = model.grounding_scores(state), [[own.spans for own in parsed]]
+        # Our hooks answer for any span. A user's are promised a tree.
+        if all(hook.__module__.startswith("cliora.") for hook in (model.head_words, model.node_scores)):
+            asked.insert(0, [top_down(cell_spans(n))] * len(parsed))
+        weighed = [(spans, model.node_scores(state, spans, scores).softmax(-1).cpu().numpy()) for spans in asked]
+    vectors, marginals, *levels = (
+        x.cpu().numpy() for x in (state.cells.inside_vector, state.marginals.clamp_max(1), *splits)
+    )
     for b, own in enumerate(parsed):
-        cells = [cell_index(n, i, j) for i, j in own.spans]
-        attention = dict(zip(own.spans, weights[b], strict=True)) if weights else {}
-        probabilities = tuple(marginals[b, cells].tolist())
-        yield replace(own, attention=attention, vectors=vectors[b, cells], probabilities=probabilities)
+        attention = {span: row for spans, weights in weighed for span, row in zip(spans[b], weights[b], strict=True)}
+        trees = ChartTrees(marginals[b], [level[b] for level in levels])
+        yield replace(own, attention=attention, cell_vectors=vectors[b], trees=trees)
+
+
+def _with_grammar(model: CompoundPcfg, batch: Batch, parsed: list[ParsedCaption]) -> Iterator[ParsedCaption]:
+    """`parsed`, with their posteriors."""
+    rules = model.rules_at_mean(batch)
+    totals, labelled = labelled_marginals(rules)
+    marginals = F.pad(labelled.sum(-1).clamp_max(1), (batch.tokens.shape[1], 0), value=1).cpu().numpy()
+    root, by_parent, by_caption, emission = (
+        x.cpu() for x in (rules.root, rules.by_parent, rules.by_sequence, rules.emission)
+    )
+    for b, (own, total) in enumerate(zip(parsed, totals.tolist(), strict=True)):
+        alone = FactoredRules(root[b, None], by_parent, by_caption[b, None], emission[b, None])
+        yield replace(own, trees=GrammarTrees(marginals[b], alone, total))

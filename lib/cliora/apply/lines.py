@@ -51,15 +51,15 @@ class Line(NamedTuple):
         return self._replace(tokens=tokens, spans=spans, nodes=moved(self.nodes), phrases=moved(phrases))
 
 
-def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None) -> str:
+def format_prediction(caption: Caption, parse: Parse, form: str, error: str | None = None, **extras: Any) -> str:
     """One line: our ``json``, unlabelled ``brackets``, or the ``release``'s parse.jsonl.
 
-    `error` says why the caption has no tree or no boxes. Brackets have no place for it.
+    `error` says why the caption has no tree or no boxes. `extras` are further keys. Brackets have no place for either.
     """
-    n, boxes = len(caption.tokens), list(map(_rounded, parse.boxes or ()))
+    n, boxes = len(caption.tokens), list(map(rounded, parse.boxes or ()))
     if form == "brackets":
         words = [token.replace("(", "-LRB-").replace(")", "-RRB-") for token in caption.tokens] if parse.spans else []
-        return _nested(parse, words, _bracketed) if len(words) > 1 else _bracketed(words)
+        return nested(parse, words, _bracketed) if len(words) > 1 else _bracketed(words)
     entry: dict[str, Any]
     if form == "json":
         entry = {"image": caption.image, "tokens": caption.tokens, "spans": parse.spans}
@@ -72,8 +72,8 @@ def format_prediction(caption: Caption, parse: Parse, form: str, error: str | No
         inner = [index for index, (i, j) in enumerate(parse.spans) if 1 < j - i < n]
         entry = {
             "example_id": caption.image,
-            "tree": _nested(parse, caption.tokens),
-            "tree_index_conll": _nested(parse, range(n)),
+            "tree": nested(parse, caption.tokens),
+            "tree_index_conll": nested(parse, range(n)),
             "sentence": caption.tokens,
             "gold_spans": [(i, j - 1) for (i, j), _ in reversed(caption.tree or ())],  # inclusive, root last
             "pred_spans": [(parse.spans[index][0], parse.spans[index][1] - 1) for index in inner],
@@ -81,7 +81,7 @@ def format_prediction(caption: Caption, parse: Parse, form: str, error: str | No
         }
         guesses = [span for span in entry["pred_spans"] if parse.is_guess((span[0], span[1] + 1))]
     notes = {"unknown_words": parse.unknown_words(caption.tokens), "guesses": guesses, "error": error}
-    return json.dumps(entry | {key: note for key, note in notes.items() if note})
+    return json.dumps(entry | extras | {key: note for key, note in notes.items() if note})
 
 
 def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
@@ -92,7 +92,7 @@ def _other_phrases(parse: Parse, n: int) -> list[dict[str, Any]]:
     spans = parse.phrase_boxes or [(i, j) for i in range(n) for j in range(i + 1, n + 1)]
     boxes = ((span, parse.ground(span)) for span in spans)
     return [
-        {"span": span, "box": _rounded(box)} | ({"guess": True} if parse.is_guess(span) else {})
+        {"span": span, "box": rounded(box)} | ({"guess": True} if parse.is_guess(span) else {})
         for span, box in boxes
         if box != box_by_nodes(span, nodes)
     ]
@@ -102,11 +102,11 @@ def _bracketed(parts: list[str]) -> str:
     return f"( {' '.join(parts)} )"
 
 
-def _rounded(box: Box) -> list[float]:
+def rounded(box: Box) -> list[float]:
     return [round(float(x), _DECIMALS) for x in box]
 
 
-def _nested(parse: Parse, leaves: Sequence[Any], join: Callable[[list], Any] = list) -> Any:
+def nested(parse: Parse, leaves: Sequence[Any], join: Callable[[list], Any] = list) -> Any:
     """The binary tree as nested pairs, or as what `join` makes of each pair."""
     stack: list[Any] = []
     for i, j in reversed(parse.spans):

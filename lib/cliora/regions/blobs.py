@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from cliora.regions.store import Regions
 
@@ -25,6 +24,8 @@ class BlobExtractor:
         return [self._regions(image.resize((_SIDE, _SIDE)), count) for image in images]
 
     def _regions(self, image: Image.Image, count: int) -> Regions:
+        from scipy import ndimage  # slow to import
+
         pixels = np.asarray(image, np.float32) / 255
         background = np.median([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]], axis=(0, 1))
         ink = np.abs(pixels - background).max(-1) > 0.15
