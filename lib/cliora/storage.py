@@ -7,15 +7,16 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+import filelock
 
 from cliora.errors import ClioraError, InputError
 from cliora.progress import log
 
 LEDGER = ".written"  # in a folder: the fingerprint and the name of each file that `own_file` has put there
+_LEASE_SECONDS, _HEARTBEAT_SECONDS = 60.0, 2.0  # every process that shares a folder must agree on the first
 
 
 @contextmanager
@@ -50,23 +51,52 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def claim(path: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Hold the right to make `path`, and yield whether it was got. The lock dies with its process."""
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        if wait:
-            log.info("another run is making %s; waiting for it", path)
-            lock.acquire()
-    except OSError as error:
-        raise ClioraError(f"cannot write to {path.parent}: {error.strerror}") from error
-    try:
-        if lock.is_locked:
+    """Hold the right to make `path`, and yield whether it was got. Without `wait`, a living holder is given way to.
+
+    The system's lock is exact, but a cluster's disk may refuse it, or keep it to one machine. So a claim is also a
+    lease: a file that its holder keeps touching, and that any machine may take once that has stopped.
+    """
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), fallback_to_soft=False)
+    lease = filelock.SoftFileLease(
+        path.with_name(f".{path.name}.lease"), lease_duration=_LEASE_SECONDS, heartbeat_interval=_HEARTBEAT_SECONDS
+    )
+    with ExitStack() as held:
+        held.callback(lock.release)
+        held.callback(lease.release)
+        ours = True
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # the disk has no locks
+                ours = _acquire(lock, path, wait)
+            ours = ours and (_acquire(lease, path, wait) or _outlive(lease))
+        except OSError as error:
+            raise ClioraError(f"cannot write to {path.parent}: {error.strerror}") from error
+        if ours:
             remove_leftovers(path)
-        yield lock.is_locked
-    finally:
-        lock.release()
+        yield ours
+
+
+def _acquire(lock: filelock.BaseFileLock, path: Path, wait: bool) -> bool:
+    with suppress(filelock.Timeout):
+        lock.acquire(timeout=2 if wait else 0)  # a shorter wait is not worth a line
+    if wait and not lock.is_locked:
+        log.info("another run is making %s; waiting for it", path)
+        lock.acquire()
+    return lock.is_locked
+
+
+def _outlive(lease: filelock.BaseFileLock) -> bool:
+    """Take the lease when it runs out, unless its holder first shows a sign of life."""
+
+    def touched() -> int | None:
+        with suppress(FileNotFoundError):
+            return Path(lease.lock_file).stat().st_mtime_ns
+        return None
+
+    before = touched()
+    with suppress(filelock.Timeout):
+        lease.acquire(cancel_check=lambda: touched() != before)
+    return lease.is_locked
 
 
 def ensure(path: Path, make: Callable[[Path], object]) -> Path:

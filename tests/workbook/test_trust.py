@@ -1,5 +1,6 @@
 """A table shows what its parameters ask for, and nothing stale is reused or left standing."""
 
+import re
 import shutil
 
 import pytest
@@ -152,3 +153,20 @@ def test_a_redefined_system_never_pools_its_seeds_with_the_old_one(study):
     study(seeds="0,1").train(SYSTEMS["cliora"].vary("weak", gamma=0.1))
     results = (own := study(seeds=0)).train(SYSTEMS["cliora"].vary("weak", gamma=0.2))
     assert set(read_results(own.settings.out_folder).query("system == 'cliora'").seed) == set(results.seed) == {0}
+
+
+def test_an_edited_subclass_moves_only_its_own_row(study, tmp_path, caplog, monkeypatch):
+    class Mine(Cliora):
+        def fuse(self, vectors, context, mask):
+            return vectors
+
+    (own := study()).compare(SYSTEMS["cliora"].vary("mine", model=Mine))
+    table, out = save_text("the paper's rows", tmp_path / "out", "table1.md"), tmp_path / "out"
+    before = read_results(out)
+    monkeypatch.setattr(Mine, "fuse", lambda self, vectors, context, mask: -vectors)
+    monkeypatch.setattr("cliora.progress.log.propagate", True)
+    own.compare(SYSTEMS["cliora"].vary("mine", model=Mine))
+    (shelf,) = (out / "earlier").iterdir()
+    assert read_results(shelf).equals(before[before.variant.str.contains("mine")].reset_index(drop=True))
+    assert table.exists() and ["mine" in path.name for path in shelf.glob("models/*")] == [True]
+    assert re.search(r"a change to the code of mine: tiny/cliora/\S*mine\S*\. Draw again", caplog.text)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from cliora.evaluation.results import (
     KIND,
@@ -21,7 +20,7 @@ from cliora.evaluation.results import (
 )
 from cliora.migration import earlier_outputs, renamed_runs
 from cliora.progress import log
-from cliora.storage import fingerprint, is_own, note_own, write_text, written_files
+from cliora.storage import claim, fingerprint, is_own, note_own, write_text, written_files
 
 Key = tuple[str, str, str]  # a row's corpus, system and variant
 Current = Callable[[str], str | None]  # today's fingerprint of a source, if it is known
@@ -47,17 +46,14 @@ def record(
     of another study of this topic, and rows whose sources have changed, move to ``earlier/`` first.
     """
     open_for_writing(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".results.lock"):
+    with claim(folder / "results"):
         config: dict[str, Any] = {"format": KIND, "version": VERSION, topic: study, "runs": {}, "rows": {}}
         config |= read_config(folder) | {"version": VERSION}
         if config[topic] != study:
-            _set_aside(folder, config, _keys_of(folder, topic), "are of another corpus or preset")
+            _set_aside(folder, config, _keys_of(folder, topic), "of another corpus or preset")
         fresh = {name: value for entry in (described or {}).values() for name, value in entry["sources"].items()}
         if stale := stale_rows(config, lambda source: fresh.get(source) or current(source)):
-            _set_aside(
-                folder, config, set(stale), f"were made before a change to: {', '.join(sorted({*stale.values()}))}"
-            )
+            _set_aside(folder, config, {*stale}, f"made before a change to {', '.join(sorted({*stale.values()}))}")
         for key, entry in (described or {}).items():
             under = {*config["rows"].get("/".join(key), {}).get("under", ()), *entry.get("under", ())}
             config["rows"]["/".join(key)] = entry | ({"under": sorted(under)} if under else {})
@@ -72,11 +68,11 @@ def record(
 
 
 def stale_rows(config: dict[str, Any], current: Current) -> dict[Key, str]:
-    """The rows of which some source has changed since they were made, each with that source."""
+    """The rows of which some source has changed since they were made, each with the first such source."""
     return {
         tuple(key.split("/")): source
         for key, entry in config.get("rows", {}).items()
-        for source, then in entry["sources"].items()
+        for source, then in reversed(entry["sources"].items())
         if current(source) not in (None, then)
     }
 
@@ -96,7 +92,7 @@ def open_for_writing(folder: Path) -> None:
         _tables(folder)  # without our config.json, only their headers can vouch for them
     if stored.get("version", VERSION) == VERSION:
         return
-    with FileLock(folder / ".results.lock"):
+    with claim(folder / "results"):
         if (stored := stored_config(folder))["version"] == VERSION:  # another process came first
             return
         for table, frame in _tables(folder).items():
@@ -130,13 +126,18 @@ def _keys_of(folder: Path, topic: str) -> set[Key]:
 
 
 def _set_aside(folder: Path, config: dict[str, Any], keys: set[Key], reason: str) -> None:
-    """Move these rows, the gains over them, their models and what was drawn from them to a folder in ``earlier/``."""
+    """Move these rows, the gains over them and their models to a folder in ``earlier/``.
+
+    The tables and figures go with a built-in row. They stay for a user's own, which is edited again and again.
+    """
     if not keys:
         return
     tables, parts = _tables(folder), _keys_of(folder, "parts")
     shelf = folder / "earlier" / fingerprint(config, [frame.to_csv() for frame in tables.values()])
     _write_config(shelf, config)
-    names = {config["rows"].pop("/".join(key), {}).get("name") for key in keys}
+    entries = {key: config["rows"].pop("/".join(key), {}) for key in keys}
+    names = {entry.get("name") for entry in entries.values()}
+    built_in = {key for key, entry in entries.items() if "varies" not in entry}
     for table, frame in tables.items():
         gone = _keys(frame).map(keys.__contains__).astype(bool) | (
             frame.control.isin(names) if table == "gains" else False
@@ -144,13 +145,14 @@ def _set_aside(folder: Path, config: dict[str, Any], keys: set[Key], reason: str
         write_table(shelf, table, frame[gone])
         write_table(folder, table, frame[~gone])
     drawn = [file for file in written_files(folder) if file.suffix != ".txt" and is_own(file)]
-    files = [file for file in drawn if (keys & parts if "parts" in file.stem else keys - parts)]
+    files = [file for file in drawn if (built_in & parts if "parts" in file.stem else built_in - parts)]
     prefixes = {"/".join(key if key in parts else key[1:]) for key in keys}
     for run in [run for run in config["runs"] if run.rpartition("/")[0] in prefixes]:
         del config["runs"][run]
         files.append(model_copy(folder, *run.split("/")[-3:]))
     _move(files, folder, shelf)
-    log.warning("of %s, these rows %s, and are now in %s: %s", folder, reason, shelf, sorted(map("/".join, keys)))
+    advice = ". Draw again any table or figure that shows it" if drawn and not built_in else ""
+    log.warning("moved to %s what was %s: %s%s", shelf, reason, ", ".join(sorted(map("/".join, keys))), advice)
 
 
 def _move(files: Iterable[Path], folder: Path, shelf: Path) -> None:

@@ -13,7 +13,7 @@ from cliora.evaluation.recording import Current, Key, as_rows, model_copy, open_
 from cliora.evaluation.results import TABLES, read_results
 from cliora.models import Checkpoint, Cliora, save_checkpoint
 from cliora.progress import log
-from cliora.storage import check_own, ensure, is_own, own_file
+from cliora.storage import check_own, claim, ensure, is_own, own_file
 from cliora.systems import SYSTEMS, System
 from cliora.systems.catalogue import UNTRAINED
 from cliora.systems.own import check_distinct, is_built_in
@@ -80,7 +80,8 @@ class Engine:
         self._record_runs(waiting)
         if not any(run.scored for run in runs):
             return pd.DataFrame(columns=list(TABLES["results"][0]))
-        results, wanted = read_results(self.settings.out_folder), {(*run.row, run.seed) for run in runs}
+        with claim(self.settings.out_folder / "results"):  # over NFS, reading fails if a file is replaced meanwhile
+            results, wanted = read_results(self.settings.out_folder), {(*run.row, run.seed) for run in runs}
         return results[results.set_index(["corpus", "system", "variant", "seed"]).index.isin(wanted)]
 
     def describe(self, name: str, label: str, sources: Iterable[str] = (), runs: Iterable[Run] = ()) -> dict[str, Any]:
@@ -149,7 +150,7 @@ class Engine:
         if described:
             self.record({table: own for table, own in rows.items() if own or table == "results"}, described, records)
         for path, checkpoint in copies.items():
-            with own_file(path) as file:
+            with claim(path.parent), own_file(path) as file:  # over NFS, two additions to one ledger may lose one
                 save_checkpoint(checkpoint, file)
 
     def _copies(self, run: Run) -> list[Path]:

@@ -60,9 +60,12 @@ def _supervise(commands: list[list[str]], workers: int, **variables: str) -> Non
     """Run the commands at once, share the cores among `workers`, relay the output, and stop all if one fails."""
     threads = str(max(torch.get_num_threads() // workers, 1))
     environment = variables | os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, WATCH_PARENT: "1"}
+    environment["PYTHONIOENCODING"] = "utf-8"
     pipe, merged = subprocess.PIPE, subprocess.STDOUT
     processes = [
-        subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=merged, text=True)
+        subprocess.Popen(
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=merged, encoding="utf-8", errors="replace"
+        )
         for command in commands
     ]
     with ThreadPoolExecutor(len(processes)) as pool:

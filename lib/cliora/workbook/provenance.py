@@ -44,6 +44,7 @@ def _commit() -> str | None:
     root = Path(__file__).parents[3]
     try:
         command = ["git", "--git-dir", root / ".git", "--work-tree", root, "describe", "--always", "--dirty"]
-        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None  # type: ignore[arg-type]
+        done = subprocess.run([*map(str, command)], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        return done.stdout.decode().strip() or None
     except OSError:
         return None

@@ -40,16 +40,27 @@ def work(job_file: Path) -> None:
                 _ = run.scored
 
 
-def _exit_with_parent() -> None:
-    """The launcher's end of our standard input closes when it dies, however it dies."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+def exit_with_parent() -> None:
+    """The launcher's end of our standard input closes when it dies, however it dies.
+
+    The pipe is first moved out of everyone else's reach: on Windows, a child process or a library that touches a pipe
+    hangs for as long as a thread is reading it.
+    """
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 if __name__ == "__main__":
     show_progress()
     if WATCH_PARENT in os.environ:
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        exit_with_parent()
     try:
         work(Path(sys.argv[1]))
     except ClioraError as error:
