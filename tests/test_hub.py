@@ -67,10 +67,17 @@ def test_a_folder_that_gives_no_word_vectors_is_refused(tmp_path):
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves the server's `folder` as every model, but drops the connection before the weights of ``some/cut``."""
+    """Serves the server's `folder` as every model. Its `fault` is a status to refuse with, or ``cut``: the
+    connection then drops halfway through the weights, however often the rest is asked for.
+    """
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        if self.path.startswith("/turn/"):
+            self.server.fault = self.path.removeprefix("/turn/")
+            return self.answer(200, b"", {})
+        if self.server.fault.isdigit():
+            return self.answer(int(self.server.fault), b"{}", {})
         name = self.path.partition("?")[0].rpartition("/")[2]
         file, status = self.server.folder / name, 200
         if "/api/" in self.path:
@@ -80,13 +87,21 @@ class Hub(BaseHTTPRequestHandler):
             ).encode()
         else:
             data, status = (file.read_bytes(), 200) if file.is_file() else (b"", 404)
+        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest()}
+        headers |= {"X-Error-Code": "EntryNotFound"} if status == 404 else {}
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        if start:
+            status, headers["Content-Range"] = 206, f"bytes {start}-{len(data) - 1}/{len(data)}"
+        cut = self.server.fault == "cut" and name == "model.safetensors"
+        return self.answer(status, data[start:], headers, len(data) // 2 - start if cut else None)
+
+    def answer(self, status, data, headers, sent=None):
         self.send_response(status)
-        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest(), "Content-Length": len(data)}
-        for key, value in (headers | ({"X-Error-Code": "EntryNotFound"} if status == 404 else {})).items():
+        for key, value in (headers | {"Content-Length": len(data)}).items():
             self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(b"" if "/cut/" in self.path and name == "model.safetensors" else data)
+            self.wfile.write(data[:sent])
 
     do_HEAD = do_GET
 
@@ -102,23 +117,22 @@ USER = """
 
     time.sleep = lambda _: None  # between the hub's retries
     show_progress()
-    try:
-        read_vectors(["dog"], "some/cut")
-    except InputError as error:
-        print(error)
-    for turn in ("first", "second"):
-        urllib.request.urlopen(f"{sys.argv[1]}/api/{turn}")
+    for turn in ("401", "403", "503", "cut", "first", "second"):
+        urllib.request.urlopen(f"{sys.argv[1]}/turn/{turn}")
         print(turn, file=sys.stderr)
-        print(read_vectors(["dog"], "some/model")["dog"].tolist())
+        try:
+            print(read_vectors(["dog"], "some/model")["dog"].tolist())
+        except InputError as error:
+            print(error)
     logging = transformers.logging
     print(logging.get_verbosity(), logging.set_tqdm_hook(None), huggingface_hub.utils.are_progress_bars_disabled())
 """
 
 
-def test_a_download_is_shown_and_then_the_hub_is_left_alone(tmp_path, run_python):
+def test_a_download_survives_refusal_and_interruption_and_then_the_hub_is_left_alone(tmp_path, run_python):
     model = bert()
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.requests = saved(model, tmp_path / "model"), []
+        server.folder, server.requests, server.fault = saved(model, tmp_path / "model"), [], ""
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")}
@@ -127,9 +141,12 @@ def test_a_download_is_shown_and_then_the_hub_is_left_alone(tmp_path, run_python
         )
         server.shutdown()
     assert done.returncode == 0, done.stderr
-    refusal, first, second, settings = done.stdout.splitlines()
-    assert refusal.startswith("cannot load the pretrained model 'some/cut'. Check the name and the connection")
+    *refusals, cut, first, second, settings = done.stdout.splitlines()
+    start = "cannot load the pretrained model 'some/model'. "
+    for status, refusal in zip((401, 403, 503), refusals, strict=True):
+        assert refusal.startswith(start) and f"the hub answered {status}" in refusal
+    assert cut.startswith(f"{start}Check the name") and "the connection failed (peer closed" in cut
     assert first == second == str(model.embeddings.word_embeddings.weight[WORDS.index("dog")].tolist())
-    assert server.requests[-1] == "/api/second" and settings == "30 None False"
+    assert server.requests[-1] == "/turn/second" and settings == "30 None False"
     shown = done.stderr.partition("first\n")[2]
     assert "downloading some/model" in shown and "model.safetensors" in shown and shown.endswith("second\n")

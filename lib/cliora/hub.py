@@ -50,8 +50,20 @@ def pretrained(kind: str, name: str, model_type: str | None = None) -> Any:
         advice = f"Check the name and the connection to the model hub, or give a folder that holds the model ({option})"
         if Path(name).is_dir() or isinstance(error, SafetensorError):
             advice = "A file of it is missing or cut off: delete the copy, and download it again"
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(f"cannot load the pretrained model {name!r}. {advice}. Cause: {cause}") from error
+        raise InputError(f"cannot load the pretrained model {name!r}. {advice}. Cause: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """What happened on the network, if anything did. transformers' own words for it are only a guess."""
+    inner: BaseException | None = error
+    while inner is not None:
+        if (status := getattr(getattr(inner, "response", None), "status_code", 0)) >= 400:
+            login = "; a private or gated model needs `hf auth login`" if status in (401, 403) else ""
+            return f"the hub answered {status}{login}"
+        if type(inner).__module__.startswith("httpx"):
+            return f"the connection failed ({inner})"
+        inner = inner.__cause__
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _load(kind: str, name: str, **where: str) -> Any:
