@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: workbook test lab lint install notebooks
+.PHONY: workbook test lab lint docs install notebooks
 
 workbook: $(READY)
 	$(BIN)/cliora run
@@ -19,6 +19,9 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(BIN)/python tools/site/build.py site
 
 install: $(READY)
 

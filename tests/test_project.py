@@ -1,4 +1,4 @@
-"""The layout, the dependency lists, the docs' links and the benchmark's command."""
+"""The layout, the dependency lists, the docs' links and site, and the benchmark's command."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cliora import __version__
 from cliora.workbook import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -80,6 +81,16 @@ def test_environment_yml_is_in_step_with_pyproject():
     assert names == {entry for entry in wanted if not entry.startswith("pillow-heif")}  # pip brings that one
 
 
+def test_the_citation_is_in_step_with_pyproject_and_the_readme():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    citation, readme = yaml.safe_load((ROOT / "CITATION.cff").read_text()), (ROOT / "README.md").read_text()
+    assert citation["version"] == project["version"] == __version__
+    assert all(citation[field] == project[field] for field in ("authors", "license", "keywords"))
+    paper = citation["references"][0]
+    authors = " and ".join("{family-names}, {given-names}".format_map(author) for author in paper["authors"])
+    assert all(text in readme for text in (f"{{{paper['title']}}}", f"{{{authors}}}", f"({paper['url']})"))
+
+
 def test_every_parameter_is_documented_as_it_is_declared():
     page = (ROOT / "docs" / "parameters.md").read_text()
     assert set(Settings.model_fields) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
@@ -94,3 +105,31 @@ def test_every_link_in_the_docs_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], page
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")  # between Sphinx and its extensions
+def test_the_site_follows_links_and_refuses_broken_ones(tmp_path, capsys, monkeypatch):
+    build = runpy.run_path(str(ROOT / "tools" / "site" / "build.py"))["build"]
+    monkeypatch.setitem(build.__globals__, "ROOT", tmp_path)
+    page = "# Zebra\n\n[a](apple.md#part), [b](../examples), `Parse` and $\\arg\\max_i x_i$"
+    files = {"README.md": "# Home\n\n[z](docs/zebra.md) [a](docs/apple.md)", "CHANGELOG.md": "# Changes"}
+    files |= {"docs/zebra.md": page, "docs/apple.md": "# Apple\n\n## Part", "examples/idea.py": "idea = '<b>'"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    site = tmp_path / "site"
+    assert build(site) == 0
+    html = (site / "docs" / "zebra.html").read_text()
+    assert html.index('href="#">Zebra<') < html.index(">Apple<") and "<math" in html
+    assert not re.search(r'(src|<link[^>]*href)="(https?:)?//', html)
+    assert "&lt;b&gt;" in (site / "examples" / "idea.py.html").read_text()
+    assert 'id="cliora.Parse"' in (site / "reference" / "cliora.html").read_text()
+
+    broken = {"[a](apple.md#gone)": "gone", "[b](../examples/lost.py)": "lost.py", "![c](no.png)": "no.png"}
+    broken[r"$\unheard$"] = "unheard"
+    (tmp_path / "docs" / "zebra.md").write_text(" ".join([page, *broken]))
+    assert build(site) != 0 and (site / "docs" / "zebra.html").read_text() == html
+    errors = capsys.readouterr().err
+    assert [cause for cause in broken.values() if cause not in errors] == []
+    with pytest.raises(SystemExit, match="not an earlier build"):
+        build(tmp_path / "docs")
