@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -22,6 +23,8 @@ from cliora.regions.store import write_store
 from cliora.synthetic import write_scenes
 from cliora.training import Examples
 
+gc.freeze()  # the collector would otherwise keep walking through all that torch has imported
+gc.set_threshold(100_000)
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
