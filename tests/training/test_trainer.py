@@ -1,9 +1,13 @@
 import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch.optim.lr_scheduler import OneCycleLR
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from cliora import ClioraError, InputError
 from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig
@@ -16,6 +20,7 @@ from cliora.vlgrammar.clustering import ClusteringConfig, PartClusters
 from cliora.vlgrammar.model import VlGrammar, VlGrammarConfig
 
 SCHEDULE = Schedule(epochs=3, rate=0.02, batch_size=4, averaging=0.9)
+KINDS = ["pcfg", "vgnsl", "maf", "maf_star", "simclr", "scan", "vlgrammar"]
 
 
 def test_an_epoch_serves_each_short_enough_caption_once_in_batches_of_one_length(examples):
@@ -160,7 +165,7 @@ def one_of_each_kind(kind, examples):
     return {"maf": Maf, "maf_star": MafStar}[kind](MafConfig(**sizes, word_dim=6)), examples
 
 
-@pytest.mark.parametrize("kind", ["pcfg", "vgnsl", "maf", "maf_star", "simclr", "scan", "vlgrammar"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_model_resumes_to_the_same_weights(kind, examples, tmp_path):
     whole, data = one_of_each_kind(kind, examples)
     first, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
@@ -168,4 +173,86 @@ def test_every_kind_of_model_resumes_to_the_same_weights(kind, examples, tmp_pat
     history = train(whole, data, data, schedule)
     train(first, data, data, replace(schedule, epochs=1), state=tmp_path / "state")
     assert train(resumed, data, data, schedule, state=tmp_path / "state")[1]["val_loss"] == history[1]["val_loss"]
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+WAITS = pytest.mark.xfail(strict=True, reason="the teacher and the label loss read values back")
+
+
+class OnlyFloat32(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        assert all(getattr(x, "dtype", None) != torch.float64 for x in tree_leaves(result)), operation
+        return result
+
+
+@pytest.mark.parametrize("kind", ["default", "printed", pytest.param("plus", marks=WAITS), *KINDS])
+def test_a_step_needs_nothing_back_from_the_device_and_no_float64(kind, examples, make_model, monkeypatch):
+    """A tensor on the meta device has no values, so any attempt to read one fails."""
+    model, data = one_of_each_kind(kind, examples) if kind in KINDS else (make_model(kind), examples)
+    rng = np.random.default_rng(0)
+    batches = [data.draw(indices, data, SCHEDULE, rng) for indices in data.plan(4, 4, rng)]
+    if kind not in KINDS:
+        with torch.no_grad():
+            model.eval().estimate(batches)
+    batch = max(batches, key=lambda own: getattr(own, "tokens", own).shape[1])
+    if kind == "plus":
+        batch = replace(batch, labels=torch.randint(-1, 20, batch.boxes.shape[:2]))
+    monkeypatch.setattr(torch.optim, "Adam", lambda groups, fused, **options: torch.optim.AdamW(groups, **options))
+    stepper = Stepper(model.to("meta"), SCHEDULE)  # for which no optimiser is fused
+    with OnlyFloat32():
+        assert stepper(batch).total.is_meta
+
+
+def test_the_trainer_reads_the_losses_of_many_steps_at_once(examples, make_model, monkeypatch):
+    reads, steps = [], []
+    text = Examples([[1, 2, 3]] * 120)
+    model, schedule = make_model("default", feature_dim=0), replace(SCHEDULE, epochs=1, batch_size=2)
+    for name in ("item", "tolist", "__bool__", "__float__"):
+        plain = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda x, plain=plain: reads.append(0) or plain(x))
+    (epoch,) = train(model, text, Examples([[1, 2, 3]] * 9), schedule, callback=lambda *call: steps.append(call))
+    assert len(reads) == 3  # after steps 50 and 60, and after validation
+    assert [step for step, _ in steps] == [*range(1, 61), 60] and steps[-1][1]["val_loss"] == epoch["val_loss"]
+    assert np.mean([figures["train_loss"] for _, figures in steps[:60]]) == pytest.approx(epoch["train_loss"])
+
+
+def test_a_gradient_that_is_not_finite_stops_training_though_the_loss_is(examples, make_model):
+    model = make_model("default")
+    model.chart.root.register_hook(lambda gradient: gradient * torch.inf)
+    with pytest.raises(ClioraError, match=r"epoch 1: the loss or its gradient is not finite \(reconstruction \d"):
+        train(model, examples, examples, SCHEDULE)
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.RMSprop, partial(torch.optim.LBFGS, max_iter=2)])
+def test_any_optimiser_scheduler_and_curriculum_are_followed_and_resumed(optimiser, make_model, tmp_path):
+    text, seen = Examples([[1, 2], [3, 4], [5, 6, 7], [8, 9, 1]]), []
+
+    def scheduler(own, steps):
+        own.register_step_pre_hook(lambda *_: seen.append(own.param_groups[0]["lr"]))
+        return OneCycleLR(own, 0.01, total_steps=steps, cycle_momentum=False)
+
+    def curriculum(epoch, batches, examples):
+        return [batch for batch in batches if len(examples.tokens[batch[0]]) <= epoch + 1]
+
+    def interrupt(step, _):
+        if step == 4:
+            raise KeyboardInterrupt
+
+    schedule = replace(SCHEDULE, optimiser=optimiser, scheduler=scheduler, curriculum=curriculum)
+    whole = make_model("released", feature_dim=0)
+    first, resumed, lengths = copy.deepcopy(whole), copy.deepcopy(whole), set()
+    whole.chart.register_forward_pre_hook(
+        lambda chart, call: lengths.add((len(seen), call[0].shape[1])) if chart.training else None
+    )
+    train(whole, text, text, schedule)
+    assert {n for step, n in lengths if step == 1} == {2} and len(lengths) == 5
+    by_torch = OneCycleLR(idle := torch.optim.SGD([torch.zeros(1)]), 0.01, total_steps=5)
+    for rate in seen[:4]:
+        assert rate == pytest.approx(by_torch.get_last_lr()[0])
+        idle.step(), by_torch.step()
+    with pytest.raises(KeyboardInterrupt):
+        train(first, text, text, schedule, state=tmp_path / "state", callback=interrupt)
+    train(resumed, text, text, schedule, state=tmp_path / "state")
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)

@@ -34,6 +34,7 @@ class Examples:
     Args:
         label_words: for each of the regions' names, the id of its word, or −1.
         sentences: [N, E], a pretrained encoder's vector of each caption.
+        contextual: [n, K] for each caption, a vector of each of its words.
         phrases: each caption's reference phrases. Only MAF may be given them.
     """
 
@@ -47,12 +48,13 @@ class Examples:
         *,
         label_words: Sequence[int] = (),
         sentences: np.ndarray | None = None,
+        contextual: Sequence[np.ndarray] | None = None,
         phrases: Sequence[Sequence[Span]] | None = None,
     ) -> None:
         if regions is not None and (images is None or len(images) != len(tokens)):
             raise InputError("with regions, every caption needs an image id")
         self.tokens, self.images, self.regions = tokens, images, regions
-        self.sentences, self.phrases = sentences, phrases
+        self.sentences, self.contextual, self.phrases = sentences, contextual, phrases
         self._label_words = torch.tensor([*label_words, -1])  # a region without a name has the index −1
         self._by_length: dict[int, list[int]] = defaultdict(list)
         for index, caption in enumerate(tokens):
@@ -91,6 +93,8 @@ class Examples:
         batch = Batch(torch.tensor([self.tokens[index] for index in indices]), negatives)
         if self.sentences is not None:
             batch = replace(batch, sentences=torch.from_numpy(self.sentences[list(indices)]).float())
+        if self.contextual is not None:
+            batch = replace(batch, contextual=torch.tensor(np.stack([self.contextual[k] for k in indices])).float())
         if self.phrases is not None:
             spans = [torch.tensor(self.phrases[index] or [(0, 0)]) for index in indices]
             batch = replace(batch, phrases=pad_sequence(spans, batch_first=True))

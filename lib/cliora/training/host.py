@@ -62,7 +62,7 @@ def _start_idle_team() -> threading.Event:
 
     GNU OpenMP reads its waiting policy only when it is loaded, but it hardly spins while it has that many threads.
     """
-    library, done = ctypes.CDLL(torch._C.__file__), threading.Event()
+    library, done = ctypes.CDLL("libtorch_cpu.so"), threading.Event()
     parallel, nothing, size = library.GOMP_parallel, library.getpid, len(os.sched_getaffinity(0)) + 1
 
     def hold() -> None:

@@ -21,13 +21,20 @@ class Schedule:
     negatives: int = 100
     seed: int = 0
     bf16: bool = False  # on CUDA, or a CPU that has it
-    optimiser: Literal["adam", "sgd"] = "adam"
+    optimiser: Literal["adam", "sgd"] | Callable = "adam"  # or any: ``optimiser(parameter_groups)``
     momentum: float = 0.9  # Adam's β₁
     weight_decay: float = 0.0
     clip: float = 5.0  # the largest gradient norm
     decay: Literal["none", "halfway", "cosine"] = "none"  # of the rate, by the step; halfway, it falls to a tenth
     averaging: float = parameter(0.0, "keep a running mean of the weights, with this decay a step", lt=1)
     plateau: float = 0.0  # above zero, training ends when two epochs lower the validation loss by less than this share
+    scheduler: Callable | None = None  # in place of `decay`: ``scheduler(optimiser, all_steps)``, stepped every step
+    curriculum: Callable | None = None  # ``curriculum(epoch, batches, examples)``: the batches to take, in order
+
+    def described(self) -> dict[str, Any]:
+        """As JSON, in which a function is its name."""
+        functions = {name: getattr(x, "func", x) for name, x in vars(self).items() if callable(x)}  # through `partial`
+        return vars(self) | {name: getattr(function, "__name__", name) for name, function in functions.items()}
 
     def rate_at(self, epochs: float) -> float:
         """The learning rate after so many `epochs`."""
@@ -41,6 +48,8 @@ class Schedule:
             {"params": [x for name, x in weights.items() if factor(name) == own], "factor": own, "lr": own * self.rate}
             for own in sorted(set(map(factor, weights)))
         ]
+        if callable(self.optimiser):
+            return self.optimiser(groups)
         options: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": True}
         if self.optimiser == "sgd":
             return torch.optim.SGD(groups, momentum=self.momentum, **options)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from cliora.errors import ClioraError, InputError
+from cliora.errors import InputError
 from cliora.models import Cliora, Losses, Model
 from cliora.training.distributed import shared, world_size
 from cliora.training.host import keep_freed_memory, share_busy_cores
@@ -61,21 +61,29 @@ class Stepper:
             mean.copy_(own)
 
     def __call__(self, batch: Any) -> Losses:
-        """Take a step. The losses are detached: a graph that lived on would hold memory."""
-        self.optimiser.zero_grad()
-        losses = self.losses(batch, training=True)
-        losses.total.backward()
-        losses = Losses(losses.total.detach(), {name: loss.detach() for name, loss in losses.parts.items()})
-        norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), self.schedule.clip)
-        if not (norm + losses.total).isfinite():  # checked before the weights can be spoilt
-            parts = ", ".join(f"{name} {loss.item():.4g}" for name, loss in losses.parts.items())
-            raise ClioraError(f"the loss or its gradient is not finite ({parts}); try a lower learning rate")
-        self.optimiser.step()
+        """Take a step, and do not wait for the device. The losses are detached: a live graph would hold memory.
+
+        A gradient that is not finite never reaches the weights. It makes the total NaN, for the caller to find.
+        """
+        found = []
+
+        def differentiate() -> Any:
+            self.optimiser.zero_grad()
+            losses = self.losses(batch, training=True)
+            losses.total.backward()
+            norm = torch.nn.utils.clip_grad_norm_(self.weights.values(), self.schedule.clip)
+            for gradient in (weight.grad for weight in self.weights.values() if weight.grad is not None):
+                gradient.nan_to_num_(0, 0, 0)
+            total = losses.total.detach().where(norm.isfinite(), torch.nan)
+            found.append(Losses(total, {name: loss.detach() for name, loss in losses.parts.items()}))
+            return total
+
+        self.optimiser.step(differentiate)  # L-BFGS calls it several times
         self.steps += 1
         share = max(1 - self.schedule.averaging, 4 / (self.steps + 3))  # early on, the mean forgets faster
         for name, mean in self.means.items():
             mean.lerp_(self.weights[name].detach(), share)
-        return losses
+        return found[0]
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import asdict
-from functools import partial
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,18 +14,15 @@ import torch
 from torch import Tensor
 
 from cliora.errors import ClioraError, InputError
-from cliora.migration import upgraded_model
 from cliora.models import Losses, Model
-from cliora.models.base import read_config, without
-from cliora.models.checkpoint import read_tensors, write_tensors
 from cliora.progress import Progress, log
 from cliora.training.distributed import rank
 from cliora.training.schedule import Schedule
+from cliora.training.state import Epoch, changing, restore_state, save_state
 from cliora.training.step import Stepper
 
-_KIND, _VERSION = "cliora-training-state", 2
 _ESTIMATE_BATCH = 128
-Epoch = dict[str, Any]
+_UNREAD_STEPS = 50  # the losses stay on the device for so long, so that no step waits for the one before
 
 
 class Data(Protocol):
@@ -49,6 +46,7 @@ def train(
     *,
     state: str | Path | None = None,
     monitor: Callable[[Any], dict[str, float]] | None = None,
+    callback: Callable[[int, dict[str, float]], object] | None = None,
     name: str = "training",
     points: int = 1,
 ) -> list[Epoch]:
@@ -60,6 +58,7 @@ def train(
         state: a file that is rewritten after each epoch. If it exists, training goes on from it; on a CPU,
             to the same weights as an uninterrupted run.
         monitor: figures to record after each epoch. They play no part in the selection.
+        callback: is given the number of steps taken, with each step's losses and with each validation's figures.
         name: what the log calls this run.
         points: how often in an epoch the validation losses and the monitor are recorded, for the curves.
 
@@ -76,29 +75,31 @@ def train(
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if state is not None and Path(state).exists():
-        history, best = _restore(Path(state), stepper, schedule, data)
+        history, best = restore_state(Path(state), stepper, data)
         if len(history) > schedule.epochs:
             raise InputError(f"{state}: holds {len(history)} epochs, more than the {schedule.epochs} asked for")
         log.info("%s: resuming after epoch %d", name, len(history))
 
-    steps = len(training.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)))
-    progress = Progress(name, steps * schedule.epochs, steps * len(history))
-    stepper.steps = steps * len(history)
-
-    within: list[Epoch] = []
-    pauses: list[float] = []
-    marks = {steps * point // points for point in range(1, points)} - {0}
+    steps = [len(_epoch_plan(training, schedule, epoch)[0]) for epoch in range(1, schedule.epochs + 1)]
+    stepper.steps = sum(steps[: len(history)])
+    scheduler = schedule.scheduler and _scheduler_at(stepper, schedule.scheduler(stepper.optimiser, sum(steps)))
+    progress = Progress(name, sum(steps), stepper.steps)
+    tell = callback if callback and rank() == 0 else lambda step, figures: None
 
     def validate() -> Epoch:
         """On the same batches and negatives every time, and without a trace in the training's random numbers."""
+        rng, losses = np.random.default_rng(0), []
+        plan = validation.plan(schedule.batch_size, schedule.max_length, rng)
         with stepper.averaged(), torch.random.fork_rng([stepper.device] * (stepper.device.type == "cuda")):
-            losses, _ = _sweep(
-                partial(stepper.losses, training=False), validation, training, schedule, np.random.default_rng(0)
-            )
-            if not math.isfinite(losses["loss"]):
+            for indices in plan:
+                with _naming_lack_of_memory(batch := validation.draw(indices, training, schedule, rng), len(indices)):
+                    losses.append(stepper.losses(batch, training=False))
+            figures = _means(_read(losses, "val"), plan)
+            if not math.isfinite(figures["val_loss"]):
                 raise ClioraError("the validation loss is not finite; try a lower learning rate")
-            figures = monitor(model) if monitor and rank() == 0 else {}
-        return {f"val_{key}": value for key, value in losses.items()} | figures
+            figures |= monitor(model) if monitor and rank() == 0 else {}
+        tell(stepper.steps, figures)
+        return figures
 
     def estimate() -> None:
         rng = np.random.default_rng([schedule.seed, 0])
@@ -107,73 +108,118 @@ def train(
             torch.default_generator.manual_seed(schedule.seed)  # alike in every process
             model.eval().estimate(training.draw(indices, training, schedule, rng) for indices in plan)
 
-    def step(batch: Any) -> Losses:
-        if model.is_due(stepper.steps / steps):
-            estimate()
-        if points > 1 and (stepper.steps == 0 or stepper.steps % steps in marks):
-            paused = time.perf_counter()
-            within.append({"epoch": stepper.steps / steps} | validate())
-            pauses.append(time.perf_counter() - paused)
-        for group in stepper.optimiser.param_groups:
-            group["lr"] = group["factor"] * schedule.rate_at(stepper.steps / steps)
+    def step(batch: Any, epochs: float) -> Losses:
+        for group in () if scheduler else stepper.optimiser.param_groups:
+            group["lr"] = group["factor"] * schedule.rate_at(epochs)
         losses = stepper(batch)
-        progress.advance(loss=losses.total.item())
+        if scheduler:
+            scheduler.step()
         return losses
+
+    def run_epoch(epoch: int) -> tuple[Epoch, list[Epoch]]:
+        """Its times and mean losses, and the validations within it."""
+        started, loading, paused = time.perf_counter(), 0.0, 0.0
+        plan, rng, seed = _epoch_plan(training, schedule, epoch)
+        torch.manual_seed(seed + rank())
+        size, before = len(plan), (epoch - 1) * len(plan)
+        marks = {size * point // points for point in range(points)} - ({0} if epoch > 1 or points == 1 else set())
+        within, taken = [], list[dict[str, float]]()
+        for first, last in pairwise(sorted({*marks, *range(0, size, _UNREAD_STEPS), size})):
+            unread = []
+            for number in range(first, last):
+                epochs, drawing = (before + number) / size, time.perf_counter()
+                batch = training.draw(plan[number], training, schedule, rng)
+                loading += time.perf_counter() - drawing
+                if model.is_due(epochs):
+                    estimate()
+                if number in marks:
+                    pausing = time.perf_counter()
+                    within.append({"epoch": epochs} | validate())
+                    paused += time.perf_counter() - pausing
+                with _naming_lack_of_memory(batch, len(plan[number])):
+                    unread.append(step(batch, epochs))
+                progress.advance(loss=taken[-1]["train_loss"] if taken else None)
+            for number, figures in enumerate(_read(unread, "train"), stepper.steps - len(unread) + 1):
+                taken.append(_finite(figures))
+                tell(number, dict(figures))
+        times = {"epoch": epoch, "seconds": time.perf_counter() - started - paused, "loading_seconds": loading}
+        return times | _means(taken, plan), within
 
     for epoch in range(len(history) + 1, schedule.epochs + 1):
         if _has_levelled(history, schedule.plateau):
             log.info("%s: the validation loss has stopped falling", name)
             break
-        # All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
-        rng = np.random.default_rng([schedule.seed, epoch])
-        torch.manual_seed(int(rng.integers(1 << 31)) + rank())
-        started = time.perf_counter()
         try:
-            trained, loading = _sweep(step, training, training, schedule, rng)
-            seconds = time.perf_counter() - started - sum(pauses)
-            held_out = validate()
+            trained, within = run_epoch(epoch)
+            record = trained | (held_out := validate())
         except InputError:
             raise
         except ClioraError as error:
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
-        record: Epoch = {"epoch": epoch, "seconds": seconds, "loading_seconds": loading}
-        record |= {f"train_{key}": value for key, value in trained.items()} | held_out
         if record["val_loss"] < _lowest(history, record):
             with stepper.averaged():
-                best = {key: value.detach().cpu().clone() for key, value in _changing(model).items()}
-        history.append(record | ({"within": [*within]} if within else {}))
-        del within[:], pauses[:]
+                best = {key: value.detach().cpu().clone() for key, value in changing(model).items()}
+        history.append(record | ({"within": within} if within else {}))
         if state is not None and rank() == 0:
-            _save(Path(state), stepper, {"schedule": asdict(schedule), "data": data, "history": history}, best)
-        shown = {key: record[key] for key in ("train_loss", *held_out) if key[4:] not in trained.keys() - {"loss"}}
-        progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{k} {v:.2f}" for k, v in shown.items()))
+            save_state(Path(state), stepper, data, history, best)
+        shown = ["train_loss", "val_loss", *(key for key in held_out if f"train_{key[4:]}" not in trained)]
+        progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{key} {record[key]:.2f}" for key in shown))
     model.load_state_dict(best, strict=False)
     model.eval()
     return history
 
 
-def _sweep(
-    run: Callable[[Any], Losses], examples: Data, training: Data, schedule: Schedule, rng: np.random.Generator
-) -> tuple[dict[str, float], float]:
-    """Run every batch once. Returns the mean losses per example, and the seconds spent loading."""
-    started = time.perf_counter()
-    plan = examples.plan(schedule.batch_size, schedule.max_length, rng)
-    sums: dict[str, float] = defaultdict(float)
-    loading = time.perf_counter() - started
-    for indices in plan:
-        started = time.perf_counter()
-        batch = examples.draw(indices, training, schedule, rng)
-        loading += time.perf_counter() - started
-        try:
-            losses = run(batch)
-        except (MemoryError, RuntimeError) as error:
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate" not in str(error):
-                raise
-            what = f"captions of {batch.tokens.shape[1]} words" if hasattr(batch, "tokens") else "pictures"
-            raise ClioraError(f"out of memory on {len(indices)} {what}; lower batch_size or max_length") from error
-        for key, loss in ({"loss": losses.total} | losses.parts).items():
-            sums[key] += loss.item() * len(indices)
-    return {key: total / sum(map(len, plan)) for key, total in sums.items()}, loading
+def _epoch_plan(training: Data, schedule: Schedule, epoch: int) -> tuple[list[list[int]], np.random.Generator, int]:
+    """An epoch's batches, the generator to draw them with, and torch's seed.
+
+    All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
+    """
+    rng = np.random.default_rng([schedule.seed, epoch])
+    seed, plan = int(rng.integers(1 << 31)), training.plan(schedule.batch_size, schedule.max_length, rng)
+    if schedule.curriculum and not (plan := list(schedule.curriculum(epoch, plan, training))):
+        raise InputError(f"the curriculum leaves no batch in epoch {epoch}")
+    return plan, rng, seed
+
+
+def _scheduler_at(stepper: Stepper, scheduler: Any) -> Any:
+    """`scheduler`, after the steps of a run that resumes."""
+    with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+        for _ in range(stepper.steps):
+            scheduler.step()
+    return scheduler
+
+
+@contextmanager
+def _naming_lack_of_memory(batch: Any, size: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate" not in str(error):
+            raise
+        what = f"captions of {batch.tokens.shape[1]} words" if hasattr(batch, "tokens") else "pictures"
+        raise ClioraError(f"out of memory on {size} {what}; lower batch_size or max_length") from error
+
+
+def _read(batches: Sequence[Losses], split: str) -> list[dict[str, float]]:
+    """The losses of several batches, in one transfer from the device."""
+    named = [{"loss": losses.total} | losses.parts for losses in batches]
+    values = iter(torch.stack([loss.reshape(()) for own in named for loss in own.values()]).tolist())
+    return [{f"{split}_{key}": next(values) for key in own} for own in named]
+
+
+def _finite(figures: dict[str, float]) -> dict[str, float]:
+    if not math.isfinite(figures["train_loss"]):
+        parts = ", ".join(f"{key.removeprefix('train_')} {x:.4g}" for key, x in figures.items() if key != "train_loss")
+        raise ClioraError(f"the loss or its gradient is not finite ({parts}); try a lower learning rate")
+    return figures
+
+
+def _means(batches: Sequence[dict[str, float]], plan: Sequence[list[int]]) -> dict[str, float]:
+    """Of each loss, per example."""
+    sums: dict[str, float] = {}
+    for figures, indices in zip(batches, plan, strict=True):
+        sums |= {key: sums.get(key, 0) + loss * len(indices) for key, loss in figures.items()}
+    return {key: total / sum(map(len, plan)) for key, total in sums.items()}
 
 
 def _lowest(history: list[Epoch], record: Epoch) -> float:
@@ -190,50 +236,3 @@ def _has_levelled(history: list[Epoch], plateau: float) -> bool:
         return False
     now = _lowest(history, history[-1])
     return _lowest(history[:-2], history[-1]) - now < plateau * abs(now)
-
-
-def _changing(model: Model) -> dict[str, Tensor]:
-    """The trainable weights, and running statistics."""
-    frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
-    return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
-
-
-def _save(path: Path, stepper: Stepper, header: dict[str, Any], best: dict[str, Tensor]) -> None:
-    tensors = {f"last/{name}": weight for name, weight in _changing(stepper.model).items()}
-    tensors |= {f"mean/{name}": mean for name, mean in stepper.means.items()}
-    tensors |= {f"best/{name}": weight for name, weight in best.items()}
-    for name, parameter in stepper.weights.items():
-        moments = stepper.optimiser.state.get(parameter, {})
-        tensors |= {f"adam/{name}/{key}": value for key, value in moments.items()}
-    write_tensors(
-        path, tensors, {"format": _KIND, "version": _VERSION, "config": asdict(stepper.model.config)} | header
-    )
-
-
-def _restore(path: Path, stepper: Stepper, schedule: Schedule, data: str) -> tuple[list[Epoch], dict[str, Tensor]]:
-    tensors, header = read_tensors(path, _KIND, _VERSION)
-    # More epochs may be added to a run, and it may decode otherwise; nothing else may change under it.
-    model = stepper.model
-    try:
-        if header["version"] < _VERSION:
-            header["config"] = upgraded_model(type(model), header["config"])[1]
-        config = without(asdict(read_config(model.config_type, header["config"])), model.decoding)
-    except (KeyError, TypeError):
-        config = None
-    stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs, "plateau": schedule.plateau})
-    if (config, stored, header["data"]) != (without(asdict(model.config), model.decoding), schedule, data):
-        raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
-
-    def under(prefix: str) -> dict[str, Any]:
-        return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-
-    stepper.model.load_state_dict(under("last/"), strict=False)
-    for name, mean in stepper.means.items():
-        mean.copy_(tensors[f"mean/{name}"])
-    for name, weight in stepper.weights.items():
-        # The fused optimisers walk a weight and its moments in memory order, so the moments take the weight's layout.
-        for key, x in under(f"adam/{name}/").items():
-            stepper.optimiser.state[weight][key] = (
-                x.to(weight.device) if key == "step" else weight.detach().clone().copy_(x)
-            )
-    return header["history"], under("best/")

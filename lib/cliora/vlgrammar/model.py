@@ -31,7 +31,8 @@ class ObjectBatch(NamedTuple):
     counts: Tensor  # [B], which sum to P
 
     def to(self, device: torch.device | str) -> Self:
-        return type(self)(*(x.to(device) for x in self))
+        """The lengths and counts decide shapes, so they stay on the host."""
+        return self._replace(tokens=self.tokens.to(device), parts=self.parts.to(device))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +135,7 @@ class VlGrammar(Model):
 
     def parse_words(self, tokens: Tensor, lengths: Tensor) -> list[Parse]:
         """Eq. 3, which needs no image."""
-        return self.language.parse(Batch(tokens), lengths)
+        return self.language.parse(Batch(tokens), lengths.to(tokens.device))
 
     @torch.no_grad()
     def parse_parts(self, parts: Tensor, counts: Tensor) -> list[Parse]:
@@ -148,10 +149,11 @@ class VlGrammar(Model):
         # Both are affine, so the mean may be taken first: nine shifted means of a part, and the image's centre.
         windows = F.avg_pool2d(parts, [side - 2 for side in parts.shape[2:]], stride=1)  # [P, 1, 3, 3]
         pooled = self.glance(windows).flatten(1) + self.place(parts.new_full((4,), 0.5))
-        z, divergence = compound.draw(self.moments(_by_object(pooled, counts).sum(1) / counts[:, None]), for_loss)
+        lengths = counts.to(parts.device)
+        z, divergence = compound.draw(self.moments(_by_object(pooled, counts).sum(1) / lengths[:, None]), for_loss)
         scores = self.clusters(features)  # [P, T]
         emission = scores - (scores.logsumexp(0) if for_loss else self.normaliser)
-        return self.vision(z, _by_object(emission, counts), counts), divergence
+        return self.vision(z, _by_object(emission, counts), lengths), divergence
 
     def _encode(self, batch: ObjectBatch, for_loss: bool) -> tuple[dict[str, Tensor], list[Constituents]]:
         """Each grammar's negative ELBO and, if both sides are there, their constituents."""
@@ -161,8 +163,9 @@ class VlGrammar(Model):
         if self.config.vision == "grammar":
             grammars["vision"] = self._part_rules(batch.parts, features, batch.counts, for_loss)
         if self.config.language == "grammar":
-            z, divergence = compound.draw(self.language.moments(Batch(batch.tokens), batch.lengths), for_loss)
-            grammars["language"] = self.language.rules(batch.tokens, z, batch.lengths), divergence
+            lengths = batch.lengths.to(batch.tokens.device)
+            z, divergence = compound.draw(self.language.moments(Batch(batch.tokens), lengths), for_loss)
+            grammars["language"] = self.language.rules(batch.tokens, z, lengths), divergence
         if not self.aligned:
             return {side: (kl - log_likelihood(rules)).mean() for side, (rules, kl) in grammars.items()}, []
         for side, (rules, divergence) in grammars.items():
@@ -177,14 +180,15 @@ class VlGrammar(Model):
         if marginals is None or not spans:
             return _whole(parts.sum(1), marginals is None)
         members = membership(torch.tensor(spans, device=parts.device), parts.shape[1]).float()  # [K, m]
-        return Constituents(spans, marginals[:, : len(spans)].sum(-1) * counted, F.normalize(members @ parts, dim=-1))
+        weights = marginals[:, : len(spans)].sum(-1) * counted.to(parts.device)
+        return Constituents(spans, weights, F.normalize(members @ parts, dim=-1))
 
     def _word_constituents(self, tokens: Tensor, lengths: Tensor, marginals: Tensor | None) -> Constituents:
         spans, counted = shortest_spans(tokens.shape[1], lengths)
         if marginals is None or not spans:
-            return _whole(self.word_spans.sentences(tokens, lengths), marginals is None)
+            return _whole(self.word_spans.sentences(tokens, lengths.to(tokens.device)), marginals is None)
         marginals = marginals[:, : len(spans)]
-        return Constituents(spans, marginals.sum(-1) * counted, self.word_spans(tokens, marginals))
+        return Constituents(spans, marginals.sum(-1) * counted.to(tokens.device), self.word_spans(tokens, marginals))
 
 
 def _whole(vectors: Tensor, counts: bool) -> Constituents:
