@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from cliora.benchmark.step import COMPOSITIONS, path_of, timed
+from cliora.benchmark.step import path_of, timed
 from cliora.models import FORMULATIONS, Batch, Cliora, ModelConfig
 from cliora.progress import log
 from cliora.training.distributed import pick_device
@@ -26,7 +26,7 @@ _TOLERANCES = {False: (1e-3, 0.05), True: (0.02, 0.25)}
 def check_device(name: str) -> dict[str, Any]:
     """One row for each model and path. `ok` is whether every path ran as asked and stayed within its tolerance."""
     device, rows = pick_device(name), []
-    models = [(composition, dim) for dim in _DIMS for composition in COMPOSITIONS]
+    models = [(composition, dim) for dim in _DIMS for composition in ("per_split", "pooled")]
     for composition, dim in models:
         model, batches = _problem(composition, dim)
         expected = _train(model, batches, torch.device("cpu"), "torch", False)

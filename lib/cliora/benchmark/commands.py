@@ -7,6 +7,8 @@ from typing import Any
 
 from cliora.errors import ClioraError, InputError
 
+_MODELS = ("per_split", "pooled", "cliora_plus", "textbook")
+
 
 def _bench(args: argparse.Namespace) -> dict[str, Any]:
     batch = args.batch or (5 if args.pcfg else 32)
@@ -15,9 +17,10 @@ def _bench(args: argparse.Namespace) -> dict[str, Any]:
     if not (args.pcfg or args.data or args.images):
         from cliora.benchmark.step import benchmark_step
 
-        return benchmark_step(args.length, batch, args.dim, args.device, args.steps, args.bf16, args.backend)
-    if args.bf16 or args.backend != "auto":
-        raise InputError("--bf16 and --backend are for timing a step, not an epoch")
+        sizes = args.length, batch, args.dim
+        return benchmark_step(*sizes, args.device, args.steps, args.bf16, args.backend, args.model or _MODELS)
+    if args.bf16 or args.backend != "auto" or args.model:
+        raise InputError("--bf16, --backend and --model are for timing a step, not an epoch")
     from cliora.benchmark import epoch
 
     if args.pcfg:
@@ -46,7 +49,8 @@ def _count(text: str) -> int:
 
 def add_commands(command: Callable[[str, Any, str], argparse.ArgumentParser]) -> None:
     """`command` takes a name, an action and a summary, and returns that command's parser."""
-    bench = command("bench", _bench, "time a whole CLIORA training step, for each composition")
+    bench = command("bench", _bench, "time a whole training step of CLIORA, of CLIORA+ and with a textbook chart")
+    bench.add_argument("--model", choices=_MODELS, action="append", help="only this; per_split is the paper's CLIORA")
     bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
     bench.add_argument("--batch", type=_count, metavar="B", help="captions a step (default: 32; 5 with --pcfg)")
     bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
