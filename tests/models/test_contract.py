@@ -41,6 +41,7 @@ PARSERS = [
 FILES = [*(Path(__file__).parents[2] / "examples").glob("*.py"), *filter(None, [os.environ.get("CLIORA_TEST_SYSTEMS")])]
 for system in {own.model: own for file in sorted(map(str, FILES)) for own in load_systems(file)}.values():
     sizes = {"vocabulary_size": 20, "word_dim": 6, "feature_dim": 5 * system.uses_regions, "encoder_dim": 3}
+    sizes["contextual_dim"] = 3
     fields = system.plan(Settings(preset="quick", dim=8)).config | sizes
     fields = {name: value for name, value in fields.items() if name in system.model.config_type.__dataclass_fields__}
     OTHERS[system.name] = system.model, read_config(system.model.config_type, fields)
@@ -73,6 +74,7 @@ def full_batch(make_batch):
             features=batch.features.double(),
             labels=torch.randint(-1, 20, (size, 4)),
             sentences=torch.randn(size, 3).double(),
+            contextual=torch.randn(size, n, 3).double(),
             phrases=torch.tensor([[[0, 1], [n - 1, n], [0, 0]]] * size),
         )
 
@@ -114,7 +116,8 @@ class TestEverySystem:
         together = answers(model, replace(batch, mask=torch.arange(4) < torch.tensor([[4], [2], [3]])))
         for b, count in enumerate((4, 2, 3)):
             regions = {name: getattr(batch, name)[b : b + 1, :count] for name in ("features", "boxes", "labels")}
-            alone = Batch(batch.tokens[b : b + 1], sentences=batch.sentences[b : b + 1], **regions)
+            text = {name: getattr(batch, name)[b : b + 1] for name in ("tokens", "sentences", "contextual")}
+            alone = Batch(**text, **regions)
             assert answers(model, alone) == [together[b]]
 
     def test_saving_and_loading_changes_nothing(self, model, full_batch, tmp_path):

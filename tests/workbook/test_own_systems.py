@@ -26,7 +26,8 @@ def labels(table):
 
 
 def test_every_example_becomes_a_row_with_an_interval(study, models):
-    own = study(systems=EXAMPLES, seeds="0,1", max_length=8)
+    offline = [path for path in EXAMPLES if path.stem not in ("own_word_vectors", "fine_tuning")]  # in test_ideas.py
+    own = study(systems=offline, seeds="0,1", max_length=8)
     own.compare()
     assert models().count("diora") == 2  # one warm start a seed serves them all
     report = own.report()

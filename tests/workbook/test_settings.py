@@ -13,6 +13,7 @@ from cliora.workbook import Settings, read_parameters
         ("diora_rate", "1e-3", 0.001),
         *(("seeds", given, (0, 1)) for given in ("0,1", "(0, 1)", "[0, 1]", "0 1", [0, 1], range(2))),
         ("seeds", 3, (3,)),
+        ("seeds", "0-3,7", (0, 1, 2, 3, 7)),
         ("ablations", "['flf', 'none']", ("flf", "none")),
         ("ablations", "", ()),
         ("out", "007", "007"),
@@ -39,6 +40,9 @@ def test_values_arrive_as_papermill_sends_them(name, given, expected):
         ({"vgnsl_rate": "nan"}, "parameter vgnsl_rate"),
         ({"out": 7}, "with -r"),
         ({"seeds": "1,1"}, "repeated"),
+        ({"seeds": "3-0"}, "the range 3-0 must rise"),
+        ({"regions": "patchs"}, "patches, faster_rcnn, or a folder"),
+        ({"cliora_scheduler": print}, "give it to vary"),
         ({"gamma": -1}, "parameter gamma = -1"),
         ({"attention_dropout": 1}, "less than 1"),
         ({"sweep": "gama=0,1"}, "Did you mean 'gamma'"),
@@ -72,6 +76,16 @@ def test_parameters_are_the_names_of_the_latest_parameter_cells():
     assert read_parameters({"In": history, "dmi": 1, "dim": 9, "other": 2}).dim == 9
     with pytest.raises(InputError, match="Did you mean 'dim'"):
         read_parameters({"In": history[:1], "dmi": 1})
+
+
+@pytest.mark.parametrize(("name", "meant"), [("epochs", "cliora_epochs"), ("lr", "cliora_rate"), ("lexicon", "plus_")])
+def test_a_setting_under_a_name_that_nothing_reads_is_refused(name, meant):
+    with pytest.raises(InputError, match=meant):
+        read_parameters({"In": [f"# Parameters.\n{name} = 3"], name: 3})
+
+
+def test_a_sweep_leaves_the_ablations_as_they_are():
+    assert Settings(sweep="gamma=0,1", ablations=None).ablations == Settings().ablations != ()
 
 
 def test_a_users_own_parameter_is_accepted_and_an_annotated_one_is_read():

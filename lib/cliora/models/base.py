@@ -50,6 +50,7 @@ class Model(nn.Module):
     kind: ClassVar[str]  # what its files call it. A subclass that declares none goes by its own name
     decoding: ClassVar[tuple[str, ...]] = ()  # the fields of `config` that training never reads
     supervision: ClassVar[tuple[tuple[str, str], ...]] = ()  # like a field's ``helps``, for what it always has
+    contextual_vectors: ClassVar[Callable | None] = None  # of captions' tokens, each [n, K]: `Batch.contextual`
     known_words: Sequence[str] = ()  # its vocabulary, if it has been told
     takes_words = False  # whether `__init__` takes the word vectors and the vocabulary after the configuration
     parsed_together = 256  # the most captions to parse at once

@@ -15,11 +15,8 @@ from cliora.systems.system import System, lineage
 from cliora.systems.variants import part_for
 
 
-def load_systems(path: str | Path) -> list[System]:
-    """Run a Python file, and return the systems that it leaves in its variables, or in lists or dictionaries there.
-
-    The file may import its neighbours. It runs again only when it has changed.
-    """
+def run_file(path: str | Path) -> ModuleType:
+    """A user's Python file, which may import its neighbours. It runs again only when it has changed."""
     file = require(Path(path).expanduser()).resolve()
     source = file.read_bytes()
     name = f"_cliora_systems_{fingerprint(str(file), source.hex())}"
@@ -35,8 +32,13 @@ def load_systems(path: str | Path) -> list[System]:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
             cause = error if isinstance(error, ClioraError) else f"{type(error).__name__}: {error}"
             raise InputError(f"{path}, line {lines[-1] if lines else getattr(error, 'lineno', 1)}: {cause}") from error
+    return sys.modules[name]
+
+
+def load_systems(path: str | Path) -> list[System]:
+    """Run a Python file, and return the systems that it leaves in its variables, or in lists or dictionaries there."""
     found = []
-    for value in vars(sys.modules[name]).values():
+    for value in vars(run_file(path)).values():
         values = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
         found += [own for own in values if isinstance(own, System) and not is_built_in(own) and own not in found]
     try:

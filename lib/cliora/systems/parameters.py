@@ -5,9 +5,11 @@ The types convert what papermill sends: ``"false"``, ``"0,1"``, ``7`` for ``007`
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import Field as DataclassField
 from dataclasses import fields
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -17,6 +19,7 @@ from pydantic import (
     PrivateAttr,
     TypeAdapter,
     ValidationError,
+    WrapValidator,
     create_model,
 )
 
@@ -39,6 +42,28 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, int) else value
 
 
+def _with_ranges(value: object) -> object:
+    """`_as_list`, in which ``0-3`` stands for 0, 1, 2 and 3."""
+    if not isinstance(items := _as_list(value), list | tuple):
+        return items
+    found: list[object] = []
+    for item in items:
+        ends = re.fullmatch(r"(\d+)-(\d+)", str(item))
+        if ends and not 0 <= int(ends[2]) - int(ends[1]) < 1000:
+            raise ValueError(f"the range {item} must rise, through at most 1,000 numbers")
+        found += range(int(ends[1]), int(ends[2]) + 1) if ends else [item]
+    return found
+
+
+def _or_folder(value: object, keyword: Callable) -> object:
+    path = _as_text(value)
+    if isinstance(path, str) and path not in get_args(RegionSource):
+        if os.sep not in path and not Path(path).is_dir():
+            raise ValueError(f"expected {', '.join(get_args(RegionSource))}, or a folder of features")
+        return path
+    return keyword(path)
+
+
 def _as_text(value: object) -> object:
     if isinstance(value, int | float):
         raise ValueError("expected text; under papermill, pass a name that looks like a number with -r")
@@ -58,8 +83,9 @@ Rate = Annotated[float, BeforeValidator(_no_bool), Field(gt=0, allow_inf_nan=Fal
 Weight = Annotated[float, BeforeValidator(_no_bool), Field(ge=0, allow_inf_nan=False)]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-Indices = Annotated[tuple[Index, ...], BeforeValidator(_as_list)]
+Indices = Annotated[tuple[Index, ...], BeforeValidator(_with_ranges)]
 Entries = Annotated[tuple[Text, ...], BeforeValidator(_as_entries)]
+RegionSource = Literal["auto", "extract", "patches", "faster_rcnn"]
 
 
 def checked_type(field: DataclassField, kind: Any) -> Any:
@@ -120,9 +146,10 @@ class _Declared(BaseModel):
     text_encoder: Text | None = declare(
         None, "the Hugging Face model that `cpcfg_encoder` reads", shapes="encoder", shown=f"`{DEFAULT_MODEL}`"
     )
-    regions: Literal["auto", "extract", "patches", "faster_rcnn"] = declare(
+    regions: Annotated[RegionSource, WrapValidator(_or_folder)] = declare(
         "auto",
-        "`auto` imports the corpus's features, or else extracts with OWL-ViT; `patches` needs no detector",
+        "or a folder of your own features. `auto` imports the corpus's, or else extracts with OWL-ViT; "
+        "`patches` needs no detector",
         shapes="detector",
     )
     detector_weights: Text | None = declare(
@@ -133,6 +160,9 @@ class _Declared(BaseModel):
     )
     region_count: Count = declare(36, "regions kept for each image", shapes="regions")
 
+    start: Text | None = declare(
+        None, "a model's file, or `shipped`, that both models are fine-tuned from", shapes="start", shown="none"
+    )
     formulation: Literal["default", "released", "printed"] = declare(
         "default", "of the paper's model: it sets each field of a formulation"
     )

@@ -1,22 +1,25 @@
 """A system as a value, and what it comes to under given parameters."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from typing import Any, Self, get_type_hints
 
+from cliora.corpus.vectors import DEFAULT_MODEL
 from cliora.errors import InputError, unknown_name
 from cliora.models import Cliora, Formulation, Model
 from cliora.models.base import is_ours, marked, without
 from cliora.plus import Decoders, combined
 from cliora.regions import Extractor
 from cliora.systems.parameters import FORMULATION, Parameters, checked_type, converted, shaping
+from cliora.systems.starting import starting_point, starting_values
 from cliora.training import Schedule
 
 READS = ("regions", "image_captions", "encoder", "phrases", "objects")
 _SCHEDULE = {own.name for own in fields(Schedule)} - {"seed"}
-_FROM_DATA = ("word_dim", "train_words", "feature_dim", "encoder_dim", "clusters")
+_FROM_DATA = ("word_dim", "train_words", "feature_dim", "encoder_dim", "contextual_dim", "clusters")
 # The parameter `decoding`: one way to read trees and boxes off every system, for tables that compare fairly.
 _PLAIN = {"minimum_risk": False, "right_edge": 0.0, "region_prior": 0.0, "relative_prior": 0.0, "head_word": False}
 DECODERS: dict[str, dict[str, Any]] = {
@@ -54,6 +57,7 @@ class System:
             ``phrases`` (**reference** boundaries), or ``image_captions`` (only the captions of `train_images`).
             VLGrammar reads ``objects`` instead. A configuration with a ``word_dim`` is given the word vectors.
         start: the system whose weights it goes on from. It has the notebook parameters among `fields` too.
+            A model's file, or ``shipped``, may be given instead; it becomes the parameter `start`.
         extractor: makes its regions, in place of the corpus's.
         shuffled: the control that gives each caption another's image.
         parameters: the notebook parameter that sets each field, unless `fields` fixes it.
@@ -77,7 +81,7 @@ class System:
 
     def __post_init__(self) -> None:
         check_name("system", self.system)
-        if self.variant:
+        if self.variant and "=" not in self.variant:  # a point of a sweep
             check_name("variant", self.variant)
         name = self.variant if self.system == "cliora" else f"{self.system}_{self.variant}"
         object.__setattr__(self, "name", self.name or (name if self.variant else self.system))
@@ -89,6 +93,11 @@ class System:
             raise InputError(f"system {self.name}: {self.model.__name__} must name a dataclass as its config_type")
         for unknown in set(self.reads) - set(READS):
             raise unknown_name("input", unknown, READS)
+        if isinstance(self.start, str | os.PathLike):
+            if not issubclass(self.model, Cliora):
+                raise InputError(f"system {self.name}: only a DIORA or a CLIORA can start from a file")
+            object.__setattr__(self, "fields", {**self.fields, "start": self.start})
+            object.__setattr__(self, "start", None)
         if (self.extractor or self.shuffled) and not self.uses_regions:
             raise InputError(f"system {self.name}: reads no regions, so it cannot have its own or shuffled ones")
         known = field_types(self.model.config_type) | self.takes()
@@ -108,7 +117,8 @@ class System:
         check_name("variant", variant)
         own = {key: changes.pop(key) for key in [*changes] if key in {a.name for a in fields(self)} - {"fields"}}
         named: dict[str, Any] = {"variant": variant, "name": "", "label": f"{self.label}, {variant}"}
-        return replace(self, **named | own, fields={**self.fields, **changes})
+        kept = {key: value for key, value in self.fields.items() if key not in own}  # a new start replaces a file
+        return replace(self, **named | own, fields=kept | changes)
 
     @property
     def uses_regions(self) -> bool:
@@ -121,7 +131,8 @@ class System:
             return frozenset(self.reads)
         images = ["image_captions", *["detector"] * (self.extractor is None)] * self.uses_regions
         vectors = ["vectors"] * ("word_dim" in self.model.config_type.__dataclass_fields__)
-        return frozenset(["trees", "text", *self.reads, *images, *vectors])
+        start = ["start"] * issubclass(self.model, Cliora)
+        return frozenset(["trees", "text", *self.reads, *images, *vectors, *start])
 
     def help(self, config: Mapping[str, Any]) -> list[tuple[str, str]]:
         """What its model declares, under a recorded `config`, beyond captions and pictures: for its trees or boxes."""
@@ -144,6 +155,8 @@ class System:
         known, acting = ({*config, *config.get("formulation", ())} for config in (plan.config, plan.acting))
         if plan.schedule["epochs"] < 4 and plan.schedule.get("plateau"):  # it judges three
             known.add("plateau")
+        known |= {"momentum", "weight_decay"} if callable(plan.schedule.get("optimiser")) else set()
+        known |= {"decay"} if plan.schedule.get("scheduler") else set()
         return [name for name in self.fields if name in known - acting]
 
     def takes(self) -> dict[str, Any]:
@@ -168,6 +181,10 @@ class System:
             values |= {name: getattr(parameters if isinstance(form, str) else form, name) for name in FORMULATION}
         sizes = f"{preset} {corpus}", preset, "laptop" if preset == "overnight" else ""
         values |= next((self.presets[name] for name in sizes if name in self.presets), {})
+        if parameters.start:  # a model that is fine-tuned stays what it was
+            chosen = FORMULATION if "formulation" in given and "formulation" in self.parameters else ()
+            taken = field_types(config_type).keys() - {"vocabulary_size", *chosen}
+            values |= {key: value for key, value in starting_values(parameters.start).items() if key in taken}
         # The user's layer, and the system's own.
         values |= {key: given[name] for key, name in self.parameters.items() if name in given}
         values |= {name: given[name] for name in FORMULATION if form and name in given}
@@ -189,19 +206,25 @@ class System:
             without(config, [*self.model.unused(regions=self.uses_regions), *idle]),
             {key: value for key, value in values.items() if key in _SCHEDULE},
             {name: getattr(parameters, name) for name in (*shaping(self.inputs), *drawn)},
-            self.start.plan(parameters, corpus) if self.start else None,
+            self.start.plan(parameters, corpus) if self.start and not parameters.start else None,
             {key: x for key, x in decoder.items() if lacks_help and key in Decoders.decoding and key not in values},
             config,
             parameters,
         )
 
     def _changed(self, parameters: Parameters) -> Parameters:
-        """`parameters`, with those of `fields` that reach the warm start too."""
+        """`parameters`, with those of `fields` that reach the warm start too, and with what follows from `start`."""
         takes = self.takes()
         changes = {key: value for key, value in self.fields.items() if key in takes}
         if self.start and (shared := [prefix for prefix in self.prefixes if prefix in self.start.prefixes]):
-            declared = marked(self.start.model.config_type, "meaning").keys() - takes.keys()
+            ours: Any = next(base for base in self.start.model.__mro__ if is_ours(base))
+            declared = marked(getattr(ours, "config_type", None), "meaning").keys() - takes.keys()
             changes |= {f"{shared[0]}_{key}": value for key, value in self.fields.items() if key in declared}
+        given = parameters.given | changes
+        if given.get("start") and "start" not in self.inputs:
+            changes["start"] = None
+        elif given.get("start") and "word_vectors" not in given:
+            changes["word_vectors"] = starting_point(given["start"]).record.get("word_source", DEFAULT_MODEL)
         reset = dict.fromkeys(FORMULATION if "formulation" in changes else ())
         return parameters.replace(**reset | changes) if changes else parameters
 

@@ -1,11 +1,11 @@
 """The ``variant`` column: the parameters that make a run differ from the preset's, and then the system's own name."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from cliora.storage import fingerprint
 from cliora.systems.catalogue import TAKEN, Untrained
-from cliora.systems.parameters import Parameters, shaping
+from cliora.systems.parameters import Parameters, RegionSource, shaping
 from cliora.systems.system import System
 
 # Only the order of the parts; any other parameter follows these. Stored results depend on it.
@@ -15,6 +15,7 @@ _ORDER = (
     "text_encoder regions detector_weights region_count train_images"
 )
 _FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words", "extra_captions": "extra"}
+_FILES |= {"regions": "regions", "start": "start"}
 
 
 def variant_of(row: System | Untrained, parameters: Parameters) -> str:
@@ -53,14 +54,19 @@ def _parts(row: System | Untrained, parameters: Parameters) -> list[str]:
 
 def part_for(name: str, value: Any) -> str:
     """What one parameter adds to a variant."""
-    if name in ("formulation", "composition", "regions", "decoding"):
+    if name in ("formulation", "composition", "decoding") or (name == "regions" and value in get_args(RegionSource)):
         return value
     if (name, value) == ("word_vectors", "random"):
         return "random_words"
-    if name in _FILES:  # files, and models on the hub, may share their last name
-        path = Path(value).expanduser()
-        place = str(path.resolve()) if path.exists() else value
-        return f"{_FILES[name]}={path.name}" + ("" if path.name == value else f"@{fingerprint(place)[:6]}")
+    if name in _FILES:
+        return f"{_FILES[name]}={short_name(value)}"
     if isinstance(value, tuple):
         return f"{name}={'&'.join(value)}"
     return name if value is True else f"{name}={value}"
+
+
+def short_name(source: str) -> str:
+    """Of a file, or of a model on the hub. Two of them may share their last name."""
+    path = Path(source).expanduser()
+    place = str(path.resolve()) if path.exists() else source
+    return path.name + ("" if path.name == source else f"@{fingerprint(place)[:6]}")

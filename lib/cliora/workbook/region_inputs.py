@@ -27,15 +27,23 @@ _VALUES = str | bytes | int | float | range | Path | np.generic | np.ndarray | t
 
 
 class RegionInputs:
-    def __init__(self, corpus: Corpus, folder: Path) -> None:
-        self._corpus, self._folder = corpus, folder
+    """Keeps its stores in `folder`. The features in `own` stand in for those that the corpus brings."""
+
+    def __init__(self, corpus: Corpus, folder: Path, own: Path | None = None) -> None:
+        self._corpus, self._folder, self._own = corpus, folder, own
         self._opened = cache(RegionStore)
         self._readable: set[str] = set()
 
     @cached_property
     def features(self) -> Features | None:
-        """Those that the corpus brings."""
-        return find_features(self._corpus.folder, self._corpus.pictures)
+        if self._own is None:
+            return find_features(self._corpus.folder, self._corpus.pictures)
+        if not (self._own.is_dir() and (found := find_features(self._own, {}))):
+            raise InputError(
+                f"parameter regions: {self._own} is no folder of features: MAF's or BAN's HDF5 files, "
+                "bottom-up-attention's TSV files, or det_feats/<image>.npy"
+            )
+        return found
 
     @cached_property
     def contents(self) -> dict[str, str]:

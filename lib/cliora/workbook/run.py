@@ -25,11 +25,12 @@ from cliora.workbook.code import code_fingerprint, source_fingerprint
 from cliora.workbook.provenance import provenance
 from cliora.workbook.region_inputs import extractor_key
 from cliora.workbook.settings import Settings
+from cliora.workbook.watching import watched
 
 # What these give is named by its content, so their code is no part of a run's.
 _NOT_TRAINING = (
     *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.systems"),
-    *("cliora.workbook.settings", "cliora.workbook.provenance"),
+    *("cliora.workbook.settings", "cliora.workbook.provenance", "cliora.workbook.watching"),
 )
 WATCHED = ("val_corpus_f1", "val_grounding_accuracy")  # the scores in the curves
 Scored = dict[str, dict[str, Any]]  # by held-out split: its ``scores``, and any other JSON to keep
@@ -94,16 +95,22 @@ class Task(ABC):
 
 
 def code_name(system: System) -> str:
-    return f"the code of {system.model.__name__ if is_ours(system.model) and not system.extractor else system.name}"
+    """The points of a sweep share their system's."""
+    own = not is_ours(system.model) or system.extractor or _functions(system)
+    return f"the code of {system.name.partition('+')[0] if own else system.model.__name__}"
+
+
+def _functions(system: System) -> tuple:
+    """Its optimiser, scheduler and curriculum, where they are the user's."""
+    return tuple((name, value) for name, value in sorted(system.fields.items()) if callable(value))
 
 
 def code_of(task: type, system: System) -> str:
     """The fingerprint of the code that trains `system`. Another model's is no part of it."""
     engine = code_fingerprint(Run, task, skip=_NOT_TRAINING, leave=Model)
     fast = source_fingerprint(*Path(kernels.__file__).parent.glob("*.py"))  # no function refers to them by name
-    return fingerprint(
-        engine, fast, code_fingerprint(system.model), system.extractor and extractor_key(system.extractor)
-    )
+    own = code_fingerprint(system.model, _functions(system))
+    return fingerprint(engine, fast, own, system.extractor and extractor_key(system.extractor))
 
 
 class Run:
@@ -118,12 +125,12 @@ class Run:
         self.plan = plan = system.plan(settings, task.under(settings).built_in)
         self.task: Any = task.under(plan.parameters)
         self.variant, self.schedule = settings.variant(system), Schedule(seed=seed, **plan.schedule)
-        self.start: Any = system.start and Run(task, system.start, seed, plan.parameters)
+        self.start: Any = plan.start and system.start and Run(task, system.start, seed, plan.parameters)
         self.sources = {name: self.task.source(name) for name in self.task.source_names(system)}
         self.sources[code_name(system)] = code_of(type(task), system)
         self.recipe: dict[str, Any] = {
             "model": without(plan.acting, system.model.decoding),
-            "schedule": asdict(replace(self.schedule, seed=0)),
+            "schedule": replace(self.schedule, seed=0).described(),
             "inputs": [plan.inputs, sorted(system.reads), system.shuffled],
             "warm_start": self.start and self.start.recipe,
             "sources": sorted(self.sources.values()),
@@ -191,12 +198,14 @@ class Run:
             name = ", ".join([self.task.name, *self._name] if self.task.topic == "parts" else self._name)
             points = _points(training, self.schedule) if isinstance(model, Cliora) else 1
             data, watch = (training, validation, self.schedule), partial(self.task.watch, self)
-            history = train(self.place(model), *data, state=state, monitor=watch, name=name, points=points)
+            options: dict[str, Any] = {"state": state, "monitor": watch, "name": name, "points": points}
+            with watched(self.settings, "-".join([*self.row, f"seed{self.seed}"])) as callback:
+                history = train(self.place(model), *data, callback=callback, **options)
         if rank() == 0:
             record = provenance(self.settings, self.task.device) | {
                 "identity": self.identity,
                 "model": asdict(self.config),
-                "schedule": asdict(self.schedule),
+                "schedule": self.schedule.described(),
                 "sources": self.sources,
                 "warm_start": self.start and self.start.model_path.parent.name,
                 "history": history,

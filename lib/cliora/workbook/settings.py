@@ -3,9 +3,9 @@
 import ast
 import gc
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher, get_close_matches
-from itertools import product
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -22,7 +22,6 @@ from cliora.systems.catalogue import (
     BUILT_IN,
     COMPARISONS,
     JOINED,
-    MAIN,
     PART_SYSTEMS,
     PLUS_VARIANTS,
     TAKEN,
@@ -32,11 +31,14 @@ from cliora.systems.parameters import Count, Entries, Index, Indices, Names, Par
 from cliora.systems.system import check_name
 from cliora.systems.variants import variant_of
 from cliora.vlgrammar.partit import CLASSES
+from cliora.workbook.sweeps import Sweep
+from cliora.workbook.watching import own_callback
 
 if TYPE_CHECKING:
     from cliora.figures import Report
 
 _OWN, _INJECTED = "# Parameters.", "# Parameters\n"
+_OF_EACH_STAGE = {"epochs": "epochs", "rate": "rate", "lr": "rate", "learning_rate": "rate"}
 
 
 class Settings(Parameters):
@@ -48,8 +50,10 @@ class Settings(Parameters):
     artefacts: Text | None = declare(
         None, "region stores and models. Several results folders may share one", shown="`<out>/artefacts`"
     )
-    seeds: Annotated[Indices, Field(min_length=1)] = declare((0,), "to train, and to show", shown="preset")
-    ablations: Names = declare(tuple(ABLATIONS), f"from `{' '.join(ABLATIONS)}`", shown="all; none with a `sweep`")
+    seeds: Annotated[Indices, Field(min_length=1)] = declare(
+        (0,), "to train, and to show: `0,1,2` or `0-2`", shown="preset"
+    )
+    ablations: Names = declare(tuple(ABLATIONS), f"from `{' '.join(ABLATIONS)}`", shown="all")
     comparisons: Names = declare(tuple(COMPARISONS), f"from `{' '.join(COMPARISONS)}`", shown="all that can run")
     additions: Names = declare(
         (*ADDITIONS, "geometry"),
@@ -57,7 +61,9 @@ class Settings(Parameters):
         shown="the `no_…`, and `geometry`",
     )
     systems: Entries = declare((), "Python files that define your own systems, parted by `;`", shown="none")
-    sweep: Text | None = declare(None, "`gamma=0,0.5,1`; a `;` joins several into a grid", shown="none")
+    sweep: Text | None = declare(
+        None, "`gamma=0,0.5,1`, or a field of your own; a `;` joins several into a grid", shown="none"
+    )
     predictions: Entries = declare((), "another program's output as a row: `NAME=FILE`, parted by `;`", shown="none")
     annotation_pixels: bool = declare(False, "the boxes of `predictions` are in the annotation's pixels")
     box_grid: Count | None = declare(
@@ -80,16 +86,20 @@ class Settings(Parameters):
     processes: Count = declare(1, "processes on this machine that share each DIORA or CLIORA run, under torchrun")
     torchrun: Text = declare("--standalone", "torchrun's options, for several machines")
     backend: Literal["auto", "torch"] = declare("auto", "`torch` turns the fused kernels off")
+    tensorboard: bool = declare(False, "write each run's curves to `<out>/tensorboard` while it trains")
+    callback: Callable | Text | None = declare(
+        None, "a function `callback(run, step, figures)`, or a Python file that defines it", shown="none"
+    )
 
     def __init__(self, **given: Any) -> None:
         for name in given.keys() - Settings.model_fields.keys():
             if name not in TAKEN:
                 raise unknown_parameter(name)
+            if callable(given[name]):
+                raise InputError(f"parameter {name}: a function makes another system, so give it to vary")
             if given[name] not in (None, "None"):
                 given[name] = converted(f"parameter {name}", TAKEN[name], given[name])
         super().__init__(**given)
-        if self.sweep and "ablations" not in self.given:
-            object.__setattr__(self, "ablations", ())
         for what, names, known in (
             ("ablation", self.ablations, ABLATIONS | PLUS_VARIANTS),
             ("system", self.comparisons, COMPARISONS),
@@ -108,6 +118,9 @@ class Settings(Parameters):
             from cliora.figures.style import page_of  # slow to import
 
             page_of(self.venue)
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise InputError("parameter tensorboard: needs the package of that name; pip install tensorboard")
+        own_callback(self.callback)
         self.sweep_points()
         self.prediction_files()
 
@@ -146,41 +159,19 @@ class Settings(Parameters):
         return variant_of(known[name], self)
 
     def sweep_points(self) -> list[dict[str, Any]]:
-        """The values of the swept parameters at each point of the grid."""
-        axes: dict[str, list[Any]] = {}
-        corpus = {"data": self.data, "preset": self.preset}
-        for axis in filter(str.strip, (self.sweep or "").split(";")):
-            name, _, listed = map(str.strip, axis.partition("="))
-            texts = [text.strip() for text in listed.split(",") if text.strip()]
-            if not texts or name in axes:
-                raise InputError(f"parameter sweep = {self.sweep!r}: expected NAME=VALUE,VALUE,… once for each name")
-            if name in ("data", "preset", "encoding") or name in Settings.model_fields.keys() - Parameters.model_fields:
-                raise InputError(f"parameter sweep = {self.sweep!r}: {name} cannot be swept")
-            axes[name] = list(dict.fromkeys(getattr(Settings(**corpus, **{name: text}), name) for text in texts))
-        if len(points := list(product(*axes.values()))) > 1000:
-            raise InputError(f"parameter sweep: the grid has {len(points)} points; the limit is 1,000")
-        return [dict(zip(axes, point, strict=True)) for point in points if point]
+        """The swept values at each point of the parameter `sweep`."""
+        return self._sweep().points
 
     def swept_system(self, images: bool = True, system: System | None = None) -> System:
-        """`system`, or else the first of the paper's models, ours and the others that tells all the points apart."""
-        points = [self.replace(**point) for point in self.sweep_points()]
-        if not points:
-            raise InputError('there is nothing to sweep; give a grid such as "gamma=0,0.5,1"')
-        for own in [system] if system else (MAIN | COMPARISONS).values():
-            if (images or not own.uses_regions) and len({point.variant(own) for point in points}) == len(points):
-                return own
-        which = system.name if system else "any one system that this corpus allows"
-        raise InputError(f"parameter sweep = {self.sweep!r}: not all of it acts on {which}")
+        """`system`, or else the first that tells all the points apart."""
+        return self._sweep().system(images, system)
 
     def sweep_rows(self, system: System | None = None) -> pd.DataFrame:
-        """The result rows of the parameter `sweep`, from the results folder alone, with a column for each parameter."""
-        results = self.report().tables["results"]
-        system = system or self.swept_system(results.system.isin(["cliora", "cliora_plus"]).any())
-        results = results[results.system == system.system].assign(label=system.label, preset=self.preset)
-        variants = {self.replace(**point).variant(system): point for point in self.sweep_points()}
-        return pd.concat(
-            [results[results.variant == name].assign(**point) for name, point in variants.items()], ignore_index=True
-        )
+        """The result rows of the parameter `sweep`, from the results folder alone, with a column for each name."""
+        return self._sweep().rows(system)
+
+    def _sweep(self) -> Sweep:
+        return Sweep(self, self.sweep, self.own_systems)
 
     def prediction_files(self) -> dict[str, Path]:
         """The files of the parameter `predictions`, by the name of their row."""
@@ -218,7 +209,9 @@ PARAMETERS = Settings.model_fields.keys() | TAKEN.keys()
 
 def unknown_parameter(name: str, own: Collection[str] = ()) -> InputError:
     """The error that suggests the nearest of the declared parameters, the user's `own` and the systems' fields."""
-    if f"plus_{name}" in TAKEN and name not in ("epochs", "rate"):
+    if field := _OF_EACH_STAGE.get(name):
+        return InputError(f"unknown parameter {name!r}. Each stage has its own: 'diora_{field}' and 'cliora_{field}'.")
+    if f"plus_{name}" in TAKEN:
         return InputError(f"unknown parameter {name!r}. For CLIORA+, it is 'plus_{name}'.")
     declared = {*Settings.model_fields, *own}
     near_field = get_close_matches(name, TAKEN, cutoff=0.8) and not get_close_matches(name, declared, cutoff=0.9)
@@ -255,10 +248,12 @@ def assigned_names(source: str) -> set[str]:
 
 
 def check_names(given: Iterable[str], declared: set[str]) -> None:
-    """Refuse a name that is `given` but not `declared`, and a declared one that is a slip of the finger from ours."""
+    """Refuse a name that is `given` but not `declared`, and a declared one that could be meant for ours."""
     for name in sorted(set(given) - PARAMETERS - declared):
         raise unknown_parameter(name, declared)
     for name in sorted(declared - PARAMETERS):
+        if name in _OF_EACH_STAGE or f"plus_{name}" in TAKEN:
+            raise InputError(f"{unknown_parameter(name)} If it is your own, rename it.")
         for ours in Settings.model_fields if name.rstrip("_0123456789") not in PARAMETERS else ():
             if sorted(name) == sorted(ours) or SequenceMatcher(None, name.lower(), ours).ratio() > 0.85:
                 raise InputError(f"unknown parameter {name!r}. Did you mean {ours!r}? If it is your own, rename it.")
