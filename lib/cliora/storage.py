@@ -95,7 +95,7 @@ def _outlive(lease: filelock.BaseFileLock) -> bool:
 
     before = touched()
     with suppress(filelock.Timeout):
-        lease.acquire(cancel_check=lambda: touched() != before)
+        lease.acquire(cancel_check=lambda: touched() not in (before, None))
     return lease.is_locked
 
 

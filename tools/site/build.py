@@ -124,9 +124,9 @@ def build(site: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         sources, built = Sources(Path(scratch, "sources")), Path(scratch, "site")
         for caption, pages in parts.items():
-            readme += contents(caption, (page.relative_to(ROOT).as_posix() for page in pages))
-            for page in pages:
-                sources.add(page)
+            readme += contents(caption, (path.relative_to(ROOT).as_posix() for path in pages))
+            for path in pages:
+                sources.add(path)
         for name, text in references.items():
             sources.write(name, text)
         sources.page("index.md", readme + contents("Reference", references))
