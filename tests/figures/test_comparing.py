@@ -6,6 +6,7 @@ import pytest
 from cliora import figures
 from cliora.errors import InputError
 from cliora.evaluation.recording import record
+from cliora.figures.series import looks
 from cliora.workbook import Settings
 
 
@@ -36,7 +37,8 @@ def test_any_rows_of_several_folders(folders):
     )
     assert table.bold == {(1, 1), (0, 2)} and table.spanners == (("First", 1, 1), ("Another", 2, 3))
     assert "First: a, test split; preset quick; seeds 0, 1." in table.caption
-    assert "DIORA: a right-edge bonus. Another: b, test split; preset laptop; seed 0" in table.caption
+    assert "Another: b, test split; preset laptop; seed 0)." in table.caption
+    assert table.caption.endswith("deviation. First: Extra help and supervision. DIORA: a right-edge bonus.")
     (axes,) = figures.plot_results(rows).axes
     means = {(line.get_marker(), line.get_xdata()[0]) for line in axes.lines if line.get_label() in folders}
     assert means == {("o", 40), ("o", 60.5), ("o", 52), ("o", 90), ("s", 35), ("s", 30)}
@@ -165,3 +167,62 @@ def test_seeds_that_stop_at_different_epochs_are_drawn_one_by_one(tmp_path):
     for line in [[1, 50], [2, 55]], [[1, 40], [2, 45], [3, 47]], [[2, 55], [3, 58]], [[3, 47], [4, 49]]:
         assert line in drawn
     assert "Each line is one seed" in figure.get_label()
+
+
+def test_own_systems_and_sweeps_show_validation_beside_test(tmp_path):
+    values = {("default", "val"): 50, ("default", "test"): 70, ("idea", "val"): 60, ("idea", "test"): 65}
+    results = [("a", "diora", variant, split, 0, "corpus_f1", value) for (variant, split), value in values.items()]
+    entry = {"name": "idea", "label": "Idea", "varies": "diora", "under": ["default"], "control": "diora"}
+    record(tmp_path, {}, {"results": results}, described={("a", "diora", "idea"): entry | {"sources": {}}})
+    table = figures.paper_tables(report := figures.Report(tmp_path))["systems"]
+    assert [row[:3] for row in table.rows] == [
+        *(("DIORA", "val", "50.0"), ("DIORA", "test", "70.0")),
+        *(("Idea", "val", "60.0"), ("Idea", "test", "65.0")),
+    ]
+    assert table.bold == {(2, 2)} and table._repr_markdown_().startswith("**systems**\n")
+
+    rows = report.tables["results"].assign(label="DIORA", preset="quick")
+    rows["my_weight"] = rows.variant.map({"default": 0.0, "idea": 1e-5})
+    table = figures.sweep_table(rows)
+    assert table.header == ("my_weight", "Corpus F1, val", "Corpus F1, test") and table.bold == {(1, 1)}
+    assert table.rows == (("0", "50.0", "70.0"), ("1e−5", "60.0", "65.0"))
+    assert list(figures.plot_sweeps(rows)["sweep_my_weight"].axes[0].lines[0].get_ydata()) == [50, 60]
+
+
+@pytest.mark.parametrize("plot", ["curves", "recall_by_label", "recall_by_length", "ablations", "comparison"])
+def test_any_label_is_shown_within_the_page_and_no_axis_leaves_0_to_100(plot, tmp_path):
+    figures.use_style("acl")
+    labels = {"hidden": "_mine", "long": "CLIORA with a gate on the attention, " * 3 + "and a weight of 0.25"}
+    entry = {"varies": "cliora", "under": ["default"], "starts_from": "diora", "sources": {}}
+    described = {("a", "cliora", name): entry | {"name": name, "label": label} for name, label in labels.items()}
+    metrics, seeds = ("corpus_f1", "recall_NP", "recall_length_2"), ((0, 0), (1, 100))
+    rows = {
+        "results": [(*key, "val", seed, metric, x) for key in described for seed, x in seeds for metric in metrics],
+        "curves": [
+            (*key, seed, epoch, "val_corpus_f1", x) for key in described for seed, x in seeds for epoch in (1, 2)
+        ],
+    }
+    record(tmp_path, {}, rows, described=described)
+    figure = getattr(figures, f"plot_{plot}")(figures.Report(tmp_path))
+    axes, dots = figure.axes[0], plot in ("ablations", "comparison")
+    figure.canvas.draw()
+    texts = axes.get_yticklabels() if dots else figure.legends[0].get_texts()
+    assert [" ".join(text.get_text().split()) for text in texts] == [*labels.values()]
+    assert not texts[0].get_window_extent().overlaps(texts[1].get_window_extent())
+    assert figure.get_tightbbox().width <= figure.get_figwidth() and axes.get_position().width > 0.15
+    assert (axes.get_xlim() if dots else axes.get_ylim()) == (0, 100)
+
+
+def test_our_models_look_like_the_papers_unless_they_stand_beside_them():
+    def colours(*labels):
+        return list(looks(labels, "palette")["palette"].values())
+
+    assert colours("DIORA+", "CLIORA+") == colours("DIORA", "CLIORA")
+    assert len(set(colours("DIORA+", "CLIORA+", "DIORA", "CLIORA"))) == 4
+
+
+def test_the_table_of_additions_has_long_subjects_if_the_results_do(tmp_path):
+    values = {("default", "corpus_f1"): 60, ("no_teacher", "corpus_f1"): 50, ("default", "long_subject_recall"): 33}
+    record(tmp_path, {}, {"results": [row for key, x in values.items() for row in rows_of("cliora_plus", *key, x)]})
+    table = figures.paper_tables(figures.Report(tmp_path))["plus"]
+    assert dict(zip(table.header, table.rows[0], strict=True))["Long subjects"] == "33.0" and "IoU" not in table.caption

@@ -69,3 +69,14 @@ def test_the_stepper_redraws_at_each_step_of_both_passes():
         forward.click()
         seen.add(bytes(picture.value))
     assert (slider.value, len(seen)) == (5, 6)
+
+
+@pytest.mark.parametrize("sibling_first", [True, False])
+def test_a_steps_weights_and_scores_give_its_cells_score(sibling_first):
+    chart = Chart(4, sibling_first=sibling_first)
+    cells = chart(torch.nn.functional.normalize(torch.randn(1, 4, 4), dim=-1))
+    for step, score in ((9, cells.inside_score[0, 9]), (17, cells.outside_score[0, 1])):  # the root; the second word
+        (text,) = figures.draw_step("abcd", cells, step, chart).axes[2].texts
+        lines = [line.replace("−", "-").split() for line in text.get_text().splitlines()]
+        assert len(lines) == 3
+        assert sum(float(line[1]) * float(line[3]) for line in lines) == pytest.approx(score.item(), abs=0.05)

@@ -23,10 +23,10 @@ from cliora.figures.plots import (
     plot_punctuation,
     plot_recall_by_label,
     plot_recall_by_length,
-    plot_sweeps,
 )
 from cliora.figures.report import Report
 from cliora.figures.style import save_figure, use_style
+from cliora.figures.sweeps import plot_sweeps, sweep_table
 from cliora.figures.table import Table
 from cliora.figures.tables import decoding_table, mirror_table, paper_tables
 from cliora.figures.teaching import beside_flickr, committed, portrait, portrait_proposals, show_source

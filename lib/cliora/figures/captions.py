@@ -1,6 +1,6 @@
 """What tables and plots call each metric, and how a caption names the runs behind them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import pandas as pd
 
@@ -9,6 +9,8 @@ from cliora.figures.latex import Typeset
 from cliora.figures.report import Report
 
 HEADLINE = ("corpus_f1", "grounding_accuracy", "ccrr")
+SPLITS = ("val", "test")
+CHOOSING = "Bold is the best on validation, which is the split to choose by."
 _TITLES = {
     "corpus_f1": Typeset("Corpus F1", "Corpus $F_1$"),
     "sentence_f1": Typeset("Sentence F1", "Sentence $F_1$"),
@@ -16,6 +18,7 @@ _TITLES = {
     "grounding_accuracy_any_box": "Any-box accuracy",
     "ccrr": "CCRR",
     "attachment_accuracy": "Attachment",
+    "long_subject_recall": "Long subjects",
     "reconstruction": "Reconstruction loss",
 }
 
@@ -48,26 +51,30 @@ def caption_of(report: Report, subject: str, split: str, rows: pd.DataFrame, spr
 def table_caption(report: Report, subject: str, split: str, rows: pd.DataFrame, helped: Collection[str] = ()) -> str:
     """`caption_of`, with the protocol of the `rows`' metrics, and the `priors` of all rows or of the `helped` ones."""
     trees = f"Punctuation is {'kept' if 'keep_punctuation' in report.variant('right') else 'removed'}."
-    metrics = sorted(set(rows.metric), key=lambda metric: "f1" not in metric)
-    protocol = dict.fromkeys(trees if "f1" in metric else f"A box is right at IoU ≥ {MIN_IOU}." for metric in metrics)
-    declared = priors(report, helped or rows.name.unique(), metrics)
+    boxes, metrics = f"A box is right at IoU ≥ {MIN_IOU}.", sorted(set(rows.metric), key=_of_boxes)
+    protocol = dict.fromkeys(boxes if _of_boxes(metric) else trees for metric in metrics)
+    declared = priors(report, {name: report.row(name).label for name in helped or rows.name}, metrics)
     return " ".join([caption_of(report, subject, split, rows), *protocol, declared]).strip()
 
 
-def priors(report: Report, names: Collection[str], metrics: Collection[str]) -> str:
-    """The help and the supervision that these rows declare, as far as it bears on these metrics; or nothing."""
-    kinds = {"boxes" if "grounding" in metric else "trees" for metric in metrics}
-    kinds |= {"boxes"} if "ccrr" in metrics else set()
+def priors(report: Report, labels: Mapping[str, str], metrics: Collection[str]) -> str:
+    """The help and the supervision that the rows of these names declare, as far as it bears on these metrics."""
+    kinds = {"boxes" for metric in metrics if _of_boxes(metric)}
+    kinds |= {"trees" for metric in metrics if "grounding" not in metric}
     having: dict[str, list[str]] = {}
-    for name in names:
+    for name, label in labels.items():
         if found := [words for kind, words in report.help(name) if kind in kinds]:
-            having.setdefault(_listed([*dict.fromkeys(found)]), []).append(report.row(name).label)
-    said = "; ".join(f"{_listed(labels)}: {words}" for words, labels in having.items())
+            having.setdefault(_listed([*dict.fromkeys(found)]), []).append(label)
+    said = "; ".join(f"{_listed(own)}: {words}" for words, own in having.items())
     return f"Extra help and supervision. {said}." if said else ""
 
 
 def dagger(names: Collection[str]) -> str:
     return "†: random word vectors." if any(name.endswith("_random_words") for name in names) else ""
+
+
+def _of_boxes(metric: str) -> bool:
+    return "grounding" in metric or metric == "ccrr"
 
 
 def _listed(words: list[str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -12,7 +13,7 @@ from cliora.evaluation.analysis import SIZES
 from cliora.figures.captions import HEADLINE, caption, headlines, priors, title_of
 from cliora.figures.latex import Typeset, escape
 from cliora.figures.report import Report, listed
-from cliora.figures.series import TICKS, draw_bars, draw_dots, legend, panels
+from cliora.figures.series import TICKS, draw_bars, draw_dots, in_percent, legend, panels
 from cliora.figures.style import INK
 from cliora.figures.table import Column, Table, number, summary, table_of
 from cliora.figures.tables import BOUNDS, scores
@@ -34,7 +35,7 @@ def gather(
         names: systems, ablations, bounds or the user's rows; or a mapping from these to the labels to give them.
 
     Returns:
-        The columns of ``results.csv``, with ``name``, ``label``, ``source`` and, for captions, ``basis``.
+        The columns of ``results.csv``, with ``name``, ``label``, ``source`` and, for captions, ``basis`` and ``help``.
     """
     labels = dict(names) if isinstance(names, Mapping) else {}
     wanted, frames = [name if isinstance(name, str) else name.name for name in names], []
@@ -46,9 +47,9 @@ def gather(
     for title, report in reports.items():
         rows = report.scores([name for name in wanted if name in BUILT_IN or name in report.own], split)
         basis = "; ".join(filter(None, [f"{report.corpus}, {split} split", report.basis(rows)]))
-        basis += f". {helped.removesuffix('.')}" if (helped := priors(report, rows.name.unique(), HEADLINE)) else ""
         own_labels = [labels.get(name, label) for name, label in zip(rows.name, rows.label, strict=True)]
-        frames.append(rows.assign(source=title, basis=basis, label=own_labels))
+        helped = priors(report, dict(zip(rows.name, own_labels, strict=True)), HEADLINE)
+        frames.append(rows.assign(source=title, basis=basis, help=helped, label=own_labels))
     found = pd.concat(frames, ignore_index=True)
     if missing := [name for name in wanted if name not in set(found.name)]:
         folders = ", ".join(str(report.folder) for report in reports.values())
@@ -71,7 +72,7 @@ def results_table(rows: pd.DataFrame, metrics: Sequence[str] | None = None, subj
         columns += [scores(own, m, Typeset(f"{source}: {t}", escape(t)) if several else t) for m, t in titles.items()]
     bounds = set(rows.label[rows.name.isin(BOUNDS)]) if "name" in rows else set()
     table = table_of(_caption(subject, rows, "Mean ±"), [("", rows.label.unique())], columns, lambda own: own, bounds)
-    return replace(table, spanners=tuple(spanners)) if several else table
+    return replace(table, spanners=tuple(spanners) if several else (), name=subject)
 
 
 def plot_results(rows: pd.DataFrame, metrics: Sequence[str] | None = None, subject: str = "Results") -> Figure:
@@ -82,6 +83,8 @@ def plot_results(rows: pd.DataFrame, metrics: Sequence[str] | None = None, subje
     for axes, metric in zip(row, metrics, strict=True):
         draw_dots(axes, rows[rows.metric == metric].rename(columns={"source": "series"}), sources, order, dodge=True)
         axes.set(xlabel=title_of(metric))
+        if rows.value[rows.metric == metric].between(0, 100).all():
+            in_percent(axes, "x")
     return legend(figure, _caption(subject, rows, TICKS))
 
 
@@ -111,7 +114,9 @@ def _caption(subject: str, rows: pd.DataFrame, spread: str) -> str:
         where = [*dict.fromkeys(rows.get("corpus", ())), *(f"{split} split" for split in set(rows.get("split", ())))]
         runs = "; ".join(filter(None, [", ".join(where), listed(rows.get("seed", ()))]))
     repeats = rows.groupby(["source", "label", "metric"], observed=True).cumcount()  # the rows need not name seeds
-    return caption(subject, runs, rows.assign(seed=repeats), spread)
+    helps = rows.groupby("source", observed=True).help.first() if "help" in rows else pd.Series()
+    notes = helps[:1] if helps.nunique() == 1 else [f"{source}: {own}" for source, own in helps.items() if own]
+    return " ".join([caption(subject, runs, rows.assign(seed=repeats), spread), *notes]).strip()
 
 
 def grounding_table(systems: Outcomes, basis: str = "") -> Table | None:
@@ -144,8 +149,9 @@ def plot_grounding(systems: Outcomes, basis: str = "") -> Figure | None:
         draw_bars(axes, own, "group", list(groups.index), across=True)
         if groups.ceiling.notna().any():
             axes.barh(range(len(groups)), groups.ceiling, 0.8, fill=False, edgecolor=INK, linewidth=0.6, label=_CEILING)
+            plt.setp(axes.containers[-1], clip_on=False)  # an outline may end at 100
         axes.set_yticks(range(len(groups)), [f"{name} ({count:,})" for name, count in groups.phrases.items()])
-        axes.set(title=view, xlabel="Grounding accuracy (%)", xlim=(0, 101), ylim=(len(groups) - 0.4, -0.6))
+        axes.set(title=view, xlabel="Grounding accuracy (%)", xlim=(0, 100), ylim=(len(groups) - 0.4, -0.6))
     return legend(figure, f"{_grounding_caption(rows, basis)} The number of phrases is in brackets.")
 
 

@@ -1,6 +1,7 @@
 """Text in LaTeX: users' words stay words, and only `Typeset` carries source."""
 
 import re
+import unicodedata
 from html.entities import name2codepoint
 from typing import Self
 
@@ -12,10 +13,13 @@ _GREEK = (
 )
 _MATHS = {"±": r"\pm", "−": "-", "×": r"\times", "≥": r"\geq", "≤": r"\leq", "→": r"\to", "≈": r"\approx"}
 _MATHS |= {chr(name2codepoint[name]): "\\" + name for name in _GREEK.split()}
+_GREEK_WORD = r"[\u0370-\u03ff\u1f00-\u1fff]{2,}"  # only a letter that stands alone is a symbol
 _ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "†": r"\dag{}"}
-_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--", "\n": " ", "\r": " "}
+_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "–": "--"} | dict.fromkeys("\n\r\t", " ")
 _ESCAPES |= {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "]": "{]}"}
 _ESCAPES |= {sign: f"${source}$" for sign, source in _MATHS.items()}
+# A character that pdflatex's Times lacks: all but most Latin letters and some punctuation.
+FOREIGN = re.compile(r"[^\t\n\r -~\xa0-\u017e–—‘’“”„†‡•…€]|[ĦħĵĸĿŀŉŊŋŦŧ]")
 
 
 class Typeset(str):
@@ -33,7 +37,8 @@ def escape(text: str) -> str:
     """The source that prints `text`."""
     if isinstance(text, Typeset):
         return text.latex
-    source = "".join(_ESCAPES.get(character, character) for character in text)
+    pieces = re.findall(f"{_GREEK_WORD}|.", unicodedata.normalize("NFC", text), re.DOTALL)
+    source = "".join(_ESCAPES.get(piece, piece) for piece in pieces)
     return "{}" + source if source.startswith("*") else source  # after \\, a star would be its argument
 
 

@@ -14,7 +14,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from cliora.chart import Cells, cell_spans
+from cliora.chart import Cells, Chart, cell_spans
 from cliora.corpus import Caption, Corpus, Picture
 from cliora.figures.pictures import draw_boxes
 from cliora.figures.style import GREY, INK, PALETTE, PLACED, SMALL, SMALLEST, fonts, page, png_of
@@ -151,38 +151,65 @@ def _steps(n: int) -> list[tuple[str, Span]]:
     return [("inside", span) for span in cell_spans(n)] + [("outside", span) for span in top_down]
 
 
-def draw_step(tokens: Sequence[str], cells: Cells, step: int) -> Figure:
-    """The first caption's chart while it computes its `step`-th cell: C inside steps, then C outside steps."""
+def _pairs(cells: Cells, chart: Chart | None, n: int, direction: str, span: Span) -> dict[tuple[Span, Span], float]:
+    """The score of each split, or of each sibling and parent. Only the `chart` can give the second kind; else NaN."""
+    (i, j), at = span, cell_spans(n).index
+    if direction == "inside":
+        return {((i, k), (k, j)): cells.split_scores[j - i - 2][0, i, k - i - 1].item() for k in range(i + 1, j)}
+
+    def score(sibling: int, parent: int) -> float:
+        if chart is None:
+            return np.nan
+        a, b = cells.inside_vector[0, sibling], cells.outside_vector[0, parent]
+        fit = a @ chart.bilinear @ b if chart.sibling_first else b @ chart.bilinear @ a
+        return (fit + cells.inside_score[0, sibling] + cells.outside_score[0, parent]).item()
+
+    contexts = [((k, i), (k, j)) for k in range(i)] + [((j, k), (i, k)) for k in range(j + 1, n + 1)]
+    return {(sibling, parent): score(at(sibling), at(parent)) for sibling, parent in contexts}
+
+
+def draw_step(tokens: Sequence[str], cells: Cells, step: int, chart: Chart | None = None) -> Figure:
+    """The first caption's chart while it computes its `step`-th cell: C inside steps, then C outside steps.
+
+    Under it are the score and the weight of each pair that the cell mixes; of an outside cell, only with the `chart`.
+    """
+    if cells.outside_score is None:
+        raise ValueError("the chart was filled without its outside pass")
     n, steps = len(tokens), _steps(len(tokens))
     direction, (i, j) = steps[step]
     fills: dict[str, dict[Span, Any]] = {"inside": {}, "outside": {}}
     for name, span in steps[: step + 1]:
         fills[name][span] = "#ececec"
-    if direction == "inside":
-        weights = cells.split_scores[j - i - 2][0, i].softmax(-1).tolist() if j - i > 1 else []
-        for k, weight in enumerate(weights, start=i + 1):
-            fills["inside"][i, k] = (_FIRST, 0.15 + 0.6 * weight)
-            fills["inside"][k, j] = (_SECOND, 0.15 + 0.6 * weight)
-        reads = "left (blue) and right (green) children, darker for likelier splits" if weights else "its word"
-    else:
-        for sibling, parent in [((k, i), (k, j)) for k in range(i)] + [((j, k), (i, k)) for k in range(j + 1, n + 1)]:
-            fills["inside"][sibling], fills["outside"][parent] = (_FIRST, 0.5), (_SECOND, 0.5)
-        reads = "siblings (blue) and parents (green)" if j - i < n else "the learned root vector"
+    pairs, lines = _pairs(cells, chart, n, direction, (i, j)), []
+    for (both, score), weight in zip(pairs.items(), torch.tensor([*pairs.values()]).softmax(0).tolist(), strict=True):
+        shade = 0.15 + 0.6 * np.nan_to_num(weight, nan=0.5)
+        fills["inside"][both[0]], fills[direction][both[1]] = (_FIRST, shade), (_SECOND, shade)
+        if not np.isnan(score):
+            words = (" with " if direction == "inside" else " within ").join(
+                f"“{' '.join(tokens[slice(*span)])}”" for span in both
+            )
+            lines.append(f"weight {weight:.2f}    score {score:+.2f}    ".replace("-", "−") + words)
     fills[direction][i, j] = _CURRENT
+    if direction == "inside":
+        reads = "left (blue) and right (green) children" if pairs else "its word"
+    else:
+        reads = "siblings (blue) and parents (green)" if pairs else "the learned root vector"
 
-    figure, panels = plt.subplots(1, 2, figsize=(max(7.5, 0.8 * n), max(3.0, 0.28 * n)), layout="constrained")
-    for axes, name, scores in zip(panels, fills, (cells.inside_score, cells.outside_score), strict=True):
-        if scores is None:
-            raise ValueError("the chart was filled without its outside pass")
+    heights = max(2.3, 0.28 * n), 0.15 * n  # the same at every step
+    size = max(7.5, 0.8 * n), sum(heights) + 0.7
+    figure, panels = plt.subplot_mosaic([[*fills], ["pairs"] * 2], figsize=size, height_ratios=heights)  # type: ignore[list-item]
+    panels["pairs"].text(0.25, 1, "\n".join(lines), va="top", size=SMALL, parse_math=False, in_layout=False)
+    panels["pairs"].set_axis_off()
+    for name, scores in zip(fills, (cells.inside_score, cells.outside_score), strict=True):
         values = dict(zip(cell_spans(n), scores[0].tolist(), strict=True))
-        _pyramid(axes, tokens, fills[name], {span: f"{values[span]:.1f}" for span in fills[name]})
-        axes.set_title(f"{name.capitalize()} scores")
+        _pyramid(panels[name], tokens, fills[name], {span: f"{values[span]:.1f}" for span in fills[name]})
+        panels[name].set_title(f"{name.capitalize()} scores")
     title = f"{direction.capitalize()} pass: “{' '.join(tokens[i:j])}”\nreads {reads}"
     figure.suptitle(title, size=9, parse_math=False)
     return figure
 
 
-def chart_stepper(tokens: Sequence[str], cells: Cells) -> ipywidgets.Widget:
+def chart_stepper(tokens: Sequence[str], cells: Cells, chart: Chart | None = None) -> ipywidgets.Widget:
     """A slider with play, back and next buttons over `draw_step`."""
     last = len(_steps(len(tokens))) - 1
     slider = ipywidgets.IntSlider(0, 0, last, description="Step", continuous_update=False)
@@ -194,7 +221,7 @@ def chart_stepper(tokens: Sequence[str], cells: Cells) -> ipywidgets.Widget:
     picture = ipywidgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
 
     def redraw(_: object = None) -> None:
-        picture.value = png_of(figure := draw_step(tokens, cells, slider.value))
+        picture.value = png_of(figure := draw_step(tokens, cells, slider.value, chart))
         plt.close(figure)
 
     slider.observe(redraw, "value")

@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cliora.evaluation.metrics import LABELS, LONGEST
-from cliora.evaluation.results import TABLES
-from cliora.figures.captions import HEADLINE, caption, caption_of, dagger, headlines, title_of
-from cliora.figures.report import Report, listed
-from cliora.figures.series import TICKS, broken, draw_bars, draw_dots, draw_lines, legend, panels
-from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page, text_width
+from cliora.figures.captions import HEADLINE, caption_of, dagger, title_of
+from cliora.figures.report import Report
+from cliora.figures.series import TICKS, draw_bars, draw_dots, draw_lines, in_percent, legend, panels
+from cliora.figures.style import GREY, INK, SMALL, SMALLEST, page
 from cliora.figures.tables import CAPTIONS_ONLY, CONTEXTS, CONTROLS, FUSIONS, PLUS, WITH_IMAGES
 from cliora.systems import SYSTEMS
 from cliora.systems.catalogue import BUILT_IN
@@ -51,7 +50,8 @@ def plot_recall_by_length(report: Report) -> Figure | None:
     draw_lines(axes, rows := rows.assign(length=rows.metric.map(lengths)), "length", rows.label)
     ticks = range(2, rows.length.max() + 1, 2)
     axes.set_xticks(ticks, [_length_label(length, LONGEST) for length in ticks])
-    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(-3, 103))
+    axes.set(xlabel="Constituent length (words)", ylabel="Recall (%)", ylim=(0, 100))
+    in_percent(axes)
     return legend(figure, caption_of(report, "Recall by the constituent's length", "val", rows, "Bands are the mean ±"))
 
 
@@ -90,6 +90,7 @@ def plot_punctuation(report: Report) -> Figure | None:
     for bars in axes.containers:
         axes.bar_label(bars, fmt="%.1f", size=SMALL, padding=1.5)  # type: ignore[arg-type]
     axes.set(ylabel="Corpus F1", ymargin=0.12)
+    in_percent(axes)
     axes.grid(False)
     return legend(figure, f"The trivial trees, scored with and without punctuation ({report.corpus}, val split).")
 
@@ -102,13 +103,13 @@ def plot_ablations(report: Report) -> Figure | None:
     found = {key: rows for key, rows in found.items() if rows.name.nunique() > 1}
     if not found:
         return None
-    wrap, most = 32 // len(found), max(rows.name.nunique() for rows in found.values())
-    lines = max(len(broken(label, wrap).splitlines()) for rows in found.values() for label in rows.label)
-    figure, row = panels(len(found), 0.7 + 0.115 * max(lines, 2) * most, sharex=True)
+    figure, row = panels(len(found), 0.7 + 0.23 * max(rows.name.nunique() for rows in found.values()), sharex=True)
     for axes, ((title, split), rows) in zip(row, found.items(), strict=True):
         kinds = rows.name.isin(CONTROLS).map({False: "Ablation", True: "Control"})
-        draw_dots(axes, rows.assign(series=kinds), ["Ablation", "", "Control"], list(rows.label.unique()), wrap=wrap)
+        draw_dots(axes, rows.assign(series=kinds), ["Ablation", "", "Control"], list(rows.label.unique()))
         axes.set(title=f"{title} ({split})", xlabel="Corpus F1")
+    for axes in row:  # which share their scale
+        in_percent(axes, "x")
     splits = " and ".join(dict.fromkeys(split for _, split in found))
     return legend(figure, caption_of(report, "The ablations", splits, pd.concat(found.values()), TICKS))
 
@@ -129,6 +130,7 @@ def plot_comparison(report: Report) -> Figure | None:
     for value in report.rows(["right"], split=split, metric="corpus_f1").value[:1]:
         axes.axvline(value, color=INK, linewidth=0.8, linestyle=":", label="Right branching")
     axes.set(xlabel="Corpus F1")
+    in_percent(axes, "x")
     caption = caption_of(report, "The parsers, by what they learn from", split, rows, TICKS)
     return legend(figure, f"{caption} {dagger(rows.name)}".strip())
 
@@ -178,35 +180,6 @@ def plot_curves(report: Report, names: Sequence[str] | None = None, metrics: Seq
             axes.axvline(join, color=INK, linewidth=0.5, linestyle=":")
         axes.set(xlabel="Epoch", title=title_of(metric.removeprefix("val_")))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        if metric.removeprefix("val_") in HEADLINE:
+            in_percent(axes)
     return legend(figure, text)
-
-
-def plot_sweeps(rows: pd.DataFrame, split: str = "val") -> dict[str, Figure]:
-    """``sweep_<parameter>`` for each parameter of `Study.sweep`'s `rows`, with a line for each value of the others.
-
-    A sweep chooses a value, so it shows the validation split. The values stand evenly spaced.
-    """
-    swept = [column for column in rows.columns if column not in (*TABLES["results"][0], "label", "preset")]
-    rows = rows[(rows.split == split) & rows.metric.isin(HEADLINE)]
-    return {f"sweep_{name}": _sweep(rows, name, [own for own in swept if own != name]) for name in swept if len(rows)}
-
-
-def _sweep(rows: pd.DataFrame, name: str, others: list[str]) -> Figure:
-    places, values = pd.factorize(rows[name], sort=pd.api.types.is_numeric_dtype(rows[name]), use_na_sentinel=False)
-    labels = pd.Series(", ".join(f"{key} = {_text(row[key])}" for key in others) for row in rows.to_dict("records"))
-    lines, _ = labels.factorize()
-    drawn = rows.assign(label=labels.to_numpy(), x=places + 0.3 * (lines - lines.max() / 2) / (lines.max() + 1))
-    metrics, ticks, first = headlines(rows), [*map(_text, values)], rows.iloc[0]
-    figure, row = panels(len(metrics), 1.75, widest=3.25)
-    room = (72 * figure.get_figwidth() / len(metrics) - 30) / len(values)
-    slant = {"rotation": 40, "ha": "right"} if max(text_width(tick, SMALL) for tick in ticks) > room - 2 else {}
-    for axes, metric in zip(row, metrics, strict=True):
-        draw_lines(axes, drawn[drawn.metric == metric], "x", labels, err_style="bars", err_kws={"elinewidth": 0.7})
-        axes.set_xticks(range(len(values)), ticks, **slant)  # type: ignore[arg-type]
-        axes.set(title=title_of(metric), xlabel=name, xlim=(-0.4, len(values) - 0.6))
-    runs = f"{first.corpus}, {first.split} split; preset {first.preset}; {listed(rows.seed)}"
-    return legend(figure, caption(f"{first.label} for each value of {name}", runs, rows, "Bars are the mean ±"))
-
-
-def _text(value: object) -> str:
-    return f"{value:g}".replace("e-0", "e-").replace("-", "−") if isinstance(value, float) else str(value)

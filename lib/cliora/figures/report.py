@@ -192,7 +192,7 @@ class Report:
 
     def _keep_seeds(self, seeds: Sequence[int], entries: dict[tuple, dict]) -> None:
         """A row that needs no seed stays, unless it is a vote of other seeds."""
-        fixed = ["left", "right", *(key[0] for key, entry in entries.items() if "file" in entry)]
+        fixed = ["left", "right", "counts", *(key[0] for key, entry in entries.items() if "file" in entry)]
         votes = [key for key, entry in entries.items() if set(entry.get("seeds", seeds)) != set(seeds)]
         for table in ("results", "parts", "curves", "steps"):
             frame = self.tables[table]

@@ -12,11 +12,10 @@ import matplotlib
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findSystemFonts, fontManager
+from matplotlib.font_manager import FontProperties, findfont, findSystemFonts, fontManager, get_font
 from matplotlib.layout_engine import PlaceHolderLayoutEngine
 from matplotlib.textpath import text_to_path
 
-from cliora.corpus.segmenting import CJK
 from cliora.errors import InputError, unknown_name
 from cliora.progress import log
 from cliora.storage import own_file
@@ -26,10 +25,11 @@ GREY, INK, WRONG = "#9a9a9a", "#262626", "#c0262d"
 SMALLEST, SMALL, NORMAL = 7, 8, 9  # sizes of type, in points
 TIMES = "STIXGeneral"  # has the shapes and widths of Times, the venues' font, and comes with matplotlib
 PLACED = PlaceHolderLayoutEngine(adjust_compatible=True, colorbar_gridspec=False)  # for axes that are placed by hand
-# TrueType first: matplotlib declares every font of a PDF as that, and strict viewers notice when it is not.
-_CJK = (
-    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Microsoft YaHei", "Arial Unicode MS"),
-    *("Noto Serif CJK JP", "Noto Sans CJK JP", "Hiragino Sans GB"),
+# For the scripts that matplotlib's own fonts lack. TrueType first: it declares every font of a PDF as that, and strict
+# viewers notice when it is not.
+_OTHER_FONTS = (
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Arial Unicode MS"),
+    *("FreeSerif", "Noto Serif CJK JP", "Noto Sans CJK JP", "Hiragino Sans GB"),
 )
 
 
@@ -37,16 +37,17 @@ _CJK = (
 class Page:
     """The width of the text and of one column, in inches."""
 
+    venue: str
     text: float
     column: float
     captions_above_tables: bool = True
 
 
 VENUES = {
-    "iclr": Page(5.5, 5.5),
-    "neurips": Page(5.5, 5.5),
-    "acl": Page(16 / 2.54, 7.7 / 2.54, captions_above_tables=False),
-    "cvpr": Page(6.875, 3.25, captions_above_tables=False),
+    "iclr": Page("iclr", 5.5, 5.5),
+    "neurips": Page("neurips", 5.5, 5.5),
+    "acl": Page("acl", 16 / 2.54, 7.7 / 2.54, captions_above_tables=False),
+    "cvpr": Page("cvpr", 6.875, 3.25, captions_above_tables=False),
 }
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27}
 _NARROWEST, _WIDEST = 3, 12
@@ -66,7 +67,7 @@ def page_of(venue: str) -> Page:
     width = float(found[1]) / _PER_INCH[found[2]]
     if not _NARROWEST <= width <= _WIDEST:
         raise InputError(f"venue {venue!r}: the width must be from {_NARROWEST}in to {_WIDEST}in")
-    return Page(width, width)
+    return Page(name, width, width)
 
 
 def page() -> Page:
@@ -123,26 +124,32 @@ def fonts() -> list[str]:
 def _fallbacks() -> tuple[str, ...]:
     listed = {font.fname for font in fontManager.ttflist}  # made once, so it lacks what was installed since
     for file in sorted(set(findSystemFonts()) - listed):
-        if re.search(r"wqy-|NotoS(erif|ans)CJK.*-Regular", file):
+        if re.search(r"wqy-|FreeSerif.*\.ttf|NotoS(erif|ans)CJK.*-Regular", file):
             fontManager.addfont(file)
     # Most have no bold, which matplotlib would complain of at any bold text, in whatever script.
-    bold = {font.name for font in fontManager.ttflist if font.weight == 700}
-    fontManager.ttflist += [replace(font, weight=700) for font in fontManager.ttflist if font.name in set(_CJK) - bold]
-    return "DejaVu Sans", *(name for name in _CJK if name in fontManager.get_font_names())
+    lacking = set(_OTHER_FONTS) - {font.name for font in fontManager.ttflist if font.weight == 700}
+    fontManager.ttflist += [replace(font, weight=700) for font in fontManager.ttflist if font.name in lacking]
+    return "DejaVu Sans", *(name for name in _OTHER_FONTS if name in fontManager.get_font_names())
+
+
+@cache
+def _characters(*families: str) -> frozenset[str]:
+    return frozenset(chr(code) for name in families for code in get_font(findfont(name)).get_charmap())
 
 
 @cache
 def _warn_of_missing_font() -> None:
-    warnings.filterwarnings("ignore", r"Glyph \d+ .*(CJK|HIRAGANA|KATAKANA|IDEOGRAPHIC)")  # matplotlib's, for each
+    warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")  # matplotlib's, for each
     log.warning(
-        "no installed font has Japanese or Chinese, so figures show boxes for it. Install WenQuanYi Micro Hei "
-        "(Debian's fonts-wqy-microhei) or Noto CJK, restart Python, and draw them again"
+        "figures show boxes for characters that no installed font has. Install WenQuanYi Micro Hei for Chinese, "
+        "Japanese and Korean, or FreeSerif for most other scripts (Debian's fonts-wqy-microhei and "
+        "fonts-freefont-ttf), restart Python, and draw them again"
     )
 
 
 def text_width(text: str, size: float, family: str | None = None) -> float:
     """The points that one line takes, by default in the current font."""
-    if CJK.search(text) and not set(_CJK) & set(_fallbacks()):
+    if not text.isascii() and set(filter(str.isprintable, text)) - _characters(TIMES, *_fallbacks()):
         _warn_of_missing_font()
     font = FontProperties(family=[family, *_fallbacks()] if family else fonts(), size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0.0

@@ -35,6 +35,7 @@ class Table:
         groups: the first row of each group, with its title or, for a rule alone, an empty one.
         spanners: titles over several columns, each with its first and last column.
         bold: cells, as (row, column).
+        name: what a notebook shows it under.
     """
 
     caption: str
@@ -44,6 +45,7 @@ class Table:
     groups: tuple[tuple[int, str], ...] = ()
     spanners: tuple[tuple[str, int, int], ...] = ()
     bold: Collection[tuple[int, int]] = frozenset()
+    name: str = ""
 
     def __post_init__(self) -> None:
         for index, row in enumerate(self.rows, start=1):
@@ -61,19 +63,18 @@ class Table:
                 best |= {(row, column) for row, value in values.items() if value == top}
         return replace(self, bold=frozenset(best))
 
-    def markdown(self) -> str:
-        def text(cell: str) -> str:
-            cell = cell.replace("&", "&amp;").replace("<", "&lt;").replace("\n", " ")
-            return re.sub(r"([\\`*_|\[\]$~#])", r"\\\1", cell)
+    def named(self, name: str) -> Self:
+        return replace(self, name=name)
 
-        lines, titles = [list(map(text, self.header))], dict(self.groups)
+    def markdown(self) -> str:
+        lines, titles = [list(map(_plain, self.header))], dict(self.groups)
         for r, row in enumerate(self.rows):
             if titles.get(r, "").lower() not in row[0].lower():
-                lines.append([f"*{text(titles[r])}*", *[""] * (len(row) - 1)])
-            parts = (map(text, _split(cell)) for cell in row)
+                lines.append([f"*{_plain(titles[r])}*", *[""] * (len(row) - 1)])
+            parts = (map(_plain, _split(cell)) for cell in row)
             lines.append([f"**{a}**{b}" if (r, c) in self.bold else a + b for c, (a, b) in enumerate(parts)])
         header, *body = ("| " + " | ".join(line) + " |" for line in lines)
-        return "\n".join([header, "|:--|" + "--:|" * (len(self.header) - 1), *body, "", text(self.caption), ""])
+        return "\n".join([header, "|:--|" + "--:|" * (len(self.header) - 1), *body, "", _plain(self.caption), ""])
 
     def latex(self) -> str:
         """A float for the page of `use_style`; the document needs the packages booktabs and graphicx.
@@ -98,7 +99,8 @@ class Table:
         save_text(replace(self, label=self.label or name).latex(), folder, f"{name}.tex")
 
     def _repr_markdown_(self) -> str:
-        return self.markdown()
+        heading = re.sub(r"^table(?=\d+$)", "Table ", self.name)
+        return f"**{_plain(heading)}**\n\n" * bool(heading) + self.markdown()
 
     def _width(self, header: Sequence[list[str]], size: int) -> float:
         """An estimate in points, for Times. `header` has the lines of each title."""
@@ -154,6 +156,12 @@ def table_of(
     table = Table(caption, ("System", *(column.title for column in columns)), rows, groups=tuple(starts))
     ranked = [c for c, column in enumerate(columns, 1) if column.ranked]
     return table.with_best(ranked, [r for r, name in enumerate(names) if name not in unranked])
+
+
+def _plain(text: str) -> str:
+    """The Markdown that shows `text` as it is."""
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace("\n", " ")
+    return re.sub(r"([\\`*_|\[\]$~#])", r"\\\1", text)
 
 
 def _split(cell: str) -> tuple[str, str]:

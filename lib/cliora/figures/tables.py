@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cliora.figures.captions import HEADLINE, dagger, headlines, table_caption, title_of
+from cliora.figures.captions import CHOOSING, HEADLINE, SPLITS, dagger, headlines, table_caption, title_of
 from cliora.figures.report import Report, plain_variant, published
 from cliora.figures.table import Column, Groups, Table, number, spread, summary, table_of
-from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS
+from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS, UNTRAINED
 
 
 class Layout(NamedTuple):
@@ -32,13 +32,15 @@ FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "no
 PLUS = ("diora_plus", "cliora_plus")
 CONTROLS, BOUNDS = ("continued", "shuffled"), ("best_binary", "best_region")
 _F1, _BOXES = ("corpus_f1", "sentence_f1"), ("grounding_accuracy", "grounding_accuracy_any_box")
-_PARSERS = ("", ("left", "right", "random")), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)
+_BASELINES = [name for name in ("left", "right", "random", "counts") if name in UNTRAINED]
+_PARSERS = ("", _BASELINES), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)
 _OURS = "Ours, not the paper's"
 _GROUNDERS = ("", ("largest_box",)), ("", ("maf_star", "maf", "cliora")), (_OURS, ("cliora_plus",))
 _BOTH = ("", ("diora_maf_star", "cliora")), (_OURS, ("diora_plus_maf_star", "cliora_plus"))
 _ADDED = ("", ("cliora_plus", *ADDITIONS)), ("Extension and controls", tuple(PLUS_VARIANTS)), FURTHER
 _ABLATED, _UNDER_ABLATIONS = (*_F1, "grounding_accuracy"), (FURTHER, ("Controls", CONTROLS))
-_FUSION = "Feature-level (FLF) and score-level (SLF) fusion, without the word loss"
+_ADDITIONS = (*HEADLINE, "long_subject_recall")
+_FUSION = "Feature-level (FLF) and score-level (SLF) fusion. The rows of those names have no word loss"
 TABLES = {
     "table1": Layout("Grammar induction", _F1, (*_PARSERS, (_OURS, PLUS), FURTHER, ("", ("ensemble", "best_binary")))),
     "table2": Layout("Phrase grounding", _BOXES, (*_GROUNDERS, FURTHER, ("", ("best_region",))), "maf_star"),
@@ -46,7 +48,7 @@ TABLES = {
     "table4": Layout(_FUSION, _ABLATED, (("", FUSIONS), *_UNDER_ABLATIONS), "continued", ablation=True),
     "table6": Layout("What the fusion sees", _ABLATED, (("", CONTEXTS), *_UNDER_ABLATIONS), "continued", True, "val"),
     "plus": Layout(
-        "CLIORA+ without each of its additions", HEADLINE, _ADDED, "cliora_plus", True, gained=2, start="diora_plus"
+        "CLIORA+ without each of its additions", _ADDITIONS, _ADDED, "cliora_plus", True, gained=2, start="diora_plus"
     ),
 }
 _MIRRORED = (
@@ -66,7 +68,7 @@ _BENCHMARKS = {"MSCOCO": r"coco", "Flickr30k": r"flickr(?![-_ ]?8k)|^scenes$"}
 def paper_tables(report: Report) -> dict[str, Table]:
     """``table1`` to ``table4``, ``table6``, ``plus`` and the user's ``systems``, where there are results."""
     tables = {name: _table(report, layout) for name, layout in TABLES.items()} | {"systems": _own(report)}
-    return {name: table for name, table in tables.items() if table is not None}
+    return {name: table.named(name) for name, table in tables.items() if table is not None}
 
 
 def mirror_table(forwards: Report, backwards: Report) -> Table | None:
@@ -151,19 +153,24 @@ def _table(report: Report, layout: Layout) -> Table | None:
 
 
 def _own(report: Report) -> Table | None:
-    """Each of the user's rows under the system that it is compared with, and its gain over that."""
-    split = report.shown_split()
-    controls = {name: report.own[name]["control"] for name in report.rows(report.own, split=split).name}
+    """Each of the user's rows under the system that it is compared with, and its gain over that, on both splits."""
+    controls = {name: report.own[name]["control"] for name in report.rows(report.own).name}
     groups = [("", [head, *(n for n in controls if controls[n] == head)]) for head in dict.fromkeys(controls.values())]
-    rows, columns = report.scores(_names(groups), split, HEADLINE), []
+    rows = pd.concat([report.scores(_names(groups), split, HEADLINE) for split in SPLITS], ignore_index=True)
     if not (metrics := headlines(rows)):
         return None
+    keyed = rows.assign(name=rows.name + "/" + rows.split)  # a line for each row and split
+    columns = [Column("Split", dict(zip(keyed.name, keyed.split, strict=True)))]
     for metric in metrics:
-        gains = {name: report.gain(name, control, split, metric) for name, control in controls.items()}
-        columns += [scores(rows, metric), Column("Gain", _intervals(gains))]
-    caption = table_caption(report, "Further systems, each under the one that it is compared with", split, rows)
-    interval = f"Each gain has {_coverage(rows)}." if any(column.cells for column in columns[1::2]) else ""
-    return assemble(report, [caption, interval], groups, columns)
+        gains = {f"{n}/{split}": report.gain(n, controls[n], split, metric) for n in controls for split in SPLITS}
+        columns += [scores(keyed, metric), Column("Gain", _intervals(gains))]
+    subject = "Further systems, each under the one that it is compared with"
+    caption = table_caption(report, subject, " and ".join(rows.split.unique()), rows)
+    caption += f" Each gain has {_coverage(rows)}." * any(column.cells for column in columns[2::2])
+    caption += f" {CHOOSING}" * ("val" in set(rows.split))
+    lines = [(title, [f"{name}/{split}" for name in names for split in SPLITS]) for title, names in groups]
+    tests = set(keyed.name[keyed.split == "test"])
+    return table_of(caption, lines, columns, lambda line: report.row(line.partition("/")[0]).label, tests)
 
 
 def _quotes(report: Report, benchmark: str, layout: Layout, names: Sequence[str]) -> dict[str, str]:

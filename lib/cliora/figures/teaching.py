@@ -47,7 +47,7 @@ def beside_flickr(report: Report, names: Sequence[str], metrics: Sequence[str]) 
         f"This run's {split} split, beside the test split of our committed Flickr runs (laptop preset, default "
         "settings, punctuation removed). Over several seeds: the mean ± the unbiased deviation."
     )
-    return assemble(report, [caption], [("", names)], columns)
+    return assemble(report, [caption], [("", names)], columns).named("This run beside Flickr")
 
 
 def portrait() -> Image.Image:
