@@ -87,3 +87,21 @@ def test_it_needs_only_the_standard_library(run_python):
         print({name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
     """)
     assert done.stdout == "{'cliora'}\n", done.stderr
+
+
+def test_an_interrupted_stage_says_in_one_line_that_it_resumes():
+    def stop(module):
+        code = f"exec('raise KeyboardInterrupt', {{'__name__': {module!r}}})"
+        reply = client.execute_interactive(code, output_hook=lambda _: None, timeout=120, stop_on_error=False)
+        assert reply["content"]["status"] == "error"  # so Run All goes no further
+        return "\n".join(reply["content"]["traceback"]).strip().splitlines()
+
+    manager, client = start_new_kernel()
+    try:
+        client.execute_interactive("from cliora.progress import show_progress; show_progress()", timeout=120)
+        ours, theirs = stop("cliora.workbook.run"), stop("mine")
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert "resumes" in ours[-1] and "Cell" not in "".join(ours)  # before it, IPython says how to see the traceback
+    assert "resumes" not in "".join(theirs) and "Cell" in "".join(theirs)

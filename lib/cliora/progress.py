@@ -3,7 +3,10 @@
 import logging
 import sys
 import time
+import traceback
 from datetime import timedelta
+from types import TracebackType
+from typing import Any
 
 from cliora.errors import ClioraError
 
@@ -25,7 +28,7 @@ _lines = _Lines()
 
 
 def show_progress() -> None:
-    """Show the package's progress and log lines. In a notebook, also show a `ClioraError` without its traceback."""
+    """Show the package's progress and log lines. In a notebook, also shorten what stops a run to its message."""
     log.addHandler(_lines)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -33,7 +36,15 @@ def show_progress() -> None:
     if shell is not None and hasattr(shell, "kernel"):
         # A front end with a person at it offers to answer `input()`; papermill and nbconvert do not.
         _lines.watched = shell.kernel.get_parent().get("content", {}).get("allow_stdin", False)
-        shell.set_custom_exc((ClioraError,), lambda _, *error, **__: shell.showtraceback(error, exception_only=True))
+        shell.set_custom_exc((ClioraError, KeyboardInterrupt), _show_briefly)
+
+
+def _show_briefly(shell: Any, kind: type, error: BaseException, trace: TracebackType, **_: object) -> None:
+    """An interrupt of the user's own code keeps its traceback: only the workbook's stages resume."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(trace))
+    if stopped := kind is KeyboardInterrupt and any(name.startswith("cliora.workbook") for name in modules):
+        error = KeyboardInterrupt("finished epochs are kept; run the cell again, and it resumes from them")
+    shell.showtraceback((kind, error, trace), exception_only=stopped or isinstance(error, ClioraError))
 
 
 class Progress:

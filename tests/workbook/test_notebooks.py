@@ -185,6 +185,15 @@ def test_a_second_run_in_one_folder_is_refused(cliora, tmp_path):
         assert "another `cliora run` is writing" in cliora("run", "--out", tmp_path, fails=True)
 
 
+def test_a_copied_notebooks_links_lead_to_the_manual(cliora, tmp_path):
+    (copied,) = cliora("notebooks", tmp_path)
+    cells = [cell for path in copied["notebooks"] for cell in nbformat.read(path, 4).cells]
+    links = [
+        link for cell in cells if cell.cell_type == "markdown" for link in re.findall(r"\]\(([^)#:]+)[)#]", cell.source)
+    ]
+    assert len(links) > 5 and [link for link in links if ".." in link or not (tmp_path / link).exists()] == []
+
+
 def test_copying_the_notebooks_never_overwrites_an_edit(cliora, tmp_path):
     (copied,) = cliora("notebooks", tmp_path)
     assert len(copied["notebooks"]) == len(bundled_notebooks()) >= 7

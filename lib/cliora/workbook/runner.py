@@ -40,11 +40,15 @@ class Job(NamedTuple):
     after: Collection[Path] = ()  # earlier notebooks, whose results it shows
 
 
-def bundled_notebooks() -> list[Path]:
-    """The workbook in running order: the installed copy, or the checkout's."""
+def _bundled(name: str) -> Path:
+    """The folder ``notebooks`` or ``docs``: the installed copy, or the checkout's."""
     package = Path(__file__).parents[1]
-    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parents[1] / "notebooks"
-    return sorted(folder.glob("[0-9]*.ipynb"))
+    return (package if (package / "notebooks").is_dir() else package.parents[1]) / name
+
+
+def bundled_notebooks() -> list[Path]:
+    """The workbook in running order."""
+    return sorted(_bundled("notebooks").glob("[0-9]*.ipynb"))
 
 
 def find_notebook(name: str) -> Path:
@@ -61,14 +65,18 @@ def find_notebook(name: str) -> Path:
 
 
 def copy_notebooks(folder: Path) -> list[Path]:
-    """Copy the workbook into `folder`, for editing. Nothing is copied if that would overwrite an edit."""
-    copies = {folder / path.name: path.read_bytes() for path in bundled_notebooks()}
+    """Copy the workbook into `folder`, for editing, and the manual that it links to into its ``docs``.
+
+    Nothing is copied if that would overwrite an edit.
+    """
+    notebooks = {folder / own.name: own.read_bytes().replace(b"](../docs/", b"](docs/") for own in bundled_notebooks()}
+    copies = notebooks | {folder / "docs" / page.name: page.read_bytes() for page in _bundled("docs").glob("*.md")}
     for path, content in copies.items():
         if path.exists() and path.read_bytes() != content:
             raise InputError(f"{path}: exists and differs from the original; choose another folder")
     for path, content in copies.items():
         write_text(path, content.decode())
-    return list(copies)
+    return list(notebooks)
 
 
 def run_notebooks(names: Sequence[str], parameters: dict[str, Any]) -> Path:
