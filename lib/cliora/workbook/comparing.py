@@ -116,7 +116,7 @@ class Comparisons(TrainedSystems):
         entry = self.describe(name, UNTRAINED[name].label, runs=[trees[0], boxes[0]])
         return self._record_side(Side(name, name, self.settings.variant(name), seeds), entry, self.settings.seeds)
 
-    def _read_predictions(self, name: str) -> dict[str, list[Parse]]:
+    def _read_predictions(self, name: str) -> Mapping[str, list[Parse]]:
         options = self.settings.model_dump(include=_READING)
         return read_corpus_predictions(self.settings.prediction_files()[name], self.corpus, **options)
 
