@@ -1,6 +1,7 @@
 """What a researcher does next: fine-tuning, own fields, features and word vectors, data frames and live curves."""
 
 import re
+import runpy
 import shutil
 from collections import Counter
 from functools import partial
@@ -98,8 +99,12 @@ def test_a_folder_of_features_is_a_row_beside_the_stock_ones(study, scenes, tmp_
     for stock in (scenes / "det_feats").iterdir():
         np.save(folder / stock.name, np.load(stock)[:, 3:])
     own, mine = study(), SYSTEMS["cliora"].vary("mine", regions=folder.parent)
-    own.compare(mine)
-    assert models() == ["cliora", "diora", "mine"] and own.report().gain("mine", "cliora", "val", "ccrr")
+    _, phrases = runpy.run_path(str(EXAMPLES / "side_by_side.py"))["disagreements"](own, folder.parent)
+    gained = (phrases.right_mine.sum() - phrases.right_cliora.sum()) / len(own.by_phrase())
+    assert models() == ["cliora", "diora", "mine"]
+    assert own.report().gain("mine", "cliora", "val", "grounding_accuracy")["gain"] == pytest.approx(
+        100 * gained, abs=0.01
+    )
     assert [own.model(name).config.feature_dim for name in ("cliora", "mine")] == [10, 7] and not own.stale()
     (given := study(regions=folder.parent)).train("cliora")
     assert re.search(r"regions=mine@\w{6}", given.settings.variant("cliora")) and len(models()) == 3

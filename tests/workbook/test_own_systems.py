@@ -26,8 +26,8 @@ def labels(table):
 
 
 def test_every_example_becomes_a_row_with_an_interval(study, models):
-    offline = [path for path in EXAMPLES if path.stem not in ("own_word_vectors", "fine_tuning")]  # in test_ideas.py
-    own = study(systems=offline, seeds="0,1", max_length=8)
+    elsewhere = "own_word_vectors", "fine_tuning", "side_by_side"  # test_ideas.py runs them
+    own = study(systems=[path for path in EXAMPLES if path.stem not in elsewhere], seeds="0,1", max_length=8)
     own.compare()
     assert models().count("diora") == 2  # one warm start a seed serves them all
     report = own.report()
@@ -129,6 +129,8 @@ def test_another_programs_predictions_become_a_row(study, scenes, cliora, tmp_pa
     (tmp_path / "their lines.jsonl").write_text(lines)
     own = study(predictions=f"Theirs (2024)={tmp_path / 'their lines.jsonl'}")
     own.compare()
+    phrases = own.by_phrase("cliora", "Theirs (2024)", split="test")
+    assert phrases.right_cliora.equals(phrases["right_Theirs (2024)"])
     tables = figures.paper_tables(report := own.report())
     for name, metric in (("table1", "corpus_f1"), ("table2", "grounding_accuracy"), ("table3", "ccrr")):
         assert "Theirs (2024)" in labels(tables[name])
