@@ -6,6 +6,7 @@ There is no list of pages to keep. The manual is docs/*.md, in the order of the 
 name of a package that the manual, a notebook or an example shows. Whatever a page links to comes along.
 """
 
+import gc
 import inspect
 import re
 import shutil
@@ -140,4 +141,5 @@ def build(site: Path) -> int:
 
 
 if __name__ == "__main__":
+    gc.disable()  # Sphinx keeps nearly all that it makes
     sys.exit(build(Path(sys.argv[1])))

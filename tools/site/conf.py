@@ -31,6 +31,7 @@ python_use_unqualified_type_names = True
 html_theme, html_title = "furo", project
 html_static_path, html_css_files = ["static"], ["site.css"]
 html_copy_source = False
+html_show_search_summary = False  # a page opened from disk may fetch no other
 html_math_renderer = "mathml"
 
 
