@@ -9,6 +9,7 @@ from cliora import InputError, parse
 from cliora.apply.unknown_words import with_words
 from cliora.corpus import word_vectors
 from cliora.models import Batch, Checkpoint, load_checkpoint, save_checkpoint
+from cliora.plus.contextual import Contextual, ContextualConfig
 from cliora.regions import BlobExtractor
 
 WORDS = ("<unk>", *"abcdefghijklmnopqrs")
@@ -60,6 +61,22 @@ def test_a_nodes_vector_is_its_phrases_and_its_probability_is_its_splits(make_mo
         )
     expected = [{(0, 2): left, (1, 3): right}.get(span, 1) for span in whole.spans]
     assert whole.probabilities == pytest.approx(expected)
+
+
+class Placed(Contextual):
+    @staticmethod
+    def contextual_vectors(captions):
+        return [np.array([[k, ord(word) - 96] for k, word in enumerate(words)]) for words in captions]
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_contextual_vectors_reach_their_words(mirror, tmp_path):
+    model = Placed(ContextualConfig(vocabulary_size=20, word_dim=6, dim=8, contextual_dim=2)).eval()
+    torch.nn.init.normal_(model.from_context.weight)
+    save_checkpoint(Checkpoint(model, WORDS, record={"mirror": mirror}), tmp_path / "model")
+    rows = torch.tensor([[[0, 3], [1, 1], [2, 2]][:: -1 if mirror else 1]])
+    expected = model.encode(Batch(rows[..., 1], contextual=rows.float())).cells.inside_vector[0].detach()
+    np.testing.assert_allclose(parse("c a b", model=tmp_path / "model").cell_vectors, expected, atol=1e-5)
 
 
 def test_an_unknown_word_gets_the_vector_that_it_would_have_had(make_model, tmp_path):

@@ -1,9 +1,13 @@
 """The explorer's controls, from Python. test_explorer_browser.py has what needs a browser."""
 
 import io
+import queue
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 from PIL import Image
 
 from cliora import InputError, Parse
@@ -24,7 +28,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_detector(monkeypatch):
-    monkeypatch.setattr("cliora.apply.explorer.extractor_named", lambda *_, **__: None)
+    monkeypatch.setattr("cliora.apply.explorer_systems.extractor_named", lambda *_, **__: None)
 
 
 @pytest.fixture
@@ -46,7 +50,7 @@ def test_the_explorers_controls(explorer, study):
     assert counts[worst] == max(counts)
     assert explorer.parsed[0].spans == parses[worst].spans and explorer.parsed[1].boxes is None
     explorer.example.value = (worst + 1) % len(captions)
-    assert explorer.failure.label == "the first system's failures"
+    assert explorer.failure.label == "the worst captions of CLIORA"
 
     explorer.caption.value = r"A $\x$ <b> circle."
     assert explorer.parsed[0].caption.tree is None and len(explorer.parsed[0].boxes) == len(explorer.node.options)
@@ -83,6 +87,10 @@ def test_the_same_photograph_can_be_given_again(explorer):
     Image.new("RGB", (30, 20)).save(png := io.BytesIO(), "png")
     for example in (1, 2):
         explorer.upload.value = file("a.png", png.getvalue())
+        assert "Type a caption" in explorer.message.value and not explorer.caption.value and not explorer.parsed
+        with pytest.raises(InputError, match="give the photograph a caption"):
+            explorer.figure()
+        explorer.caption.value = "a star"
         assert explorer.parsed[0].picture.size == (30, 20) and explorer.first.value == "shipped"
         explorer.example.value = example
         assert explorer.parsed[0].picture.size != (30, 20)
@@ -117,6 +125,69 @@ def test_the_still_shows_attention_unless_it_is_a_guess(explorer):
         assert [len(axes.images) for axes in figure.axes[::2]] == [layers, 1]
 
 
+def test_the_shipped_models_list_has_its_boxes_where_the_corpus_has_its_features(study, monkeypatch):
+    monkeypatch.setattr("cliora.apply.explorer_systems.load_parser", lambda _: study.checkpoint("cliora"))
+    explorer = Explorer(study)
+    expected = explorer.failure.options[1:]
+    explorer.first.value = "shipped"
+    assert explorer.failure.options[1:] == expected and "text alone" not in explorer.failure.label
+
+
+def test_back_leads_through_the_examples_and_out_of_every_other_state(explorer):
+    def controls():
+        return [x.value for x in (explorer.example, explorer.failure, explorer.first, explorer.node, explorer.caption)]
+
+    Image.new("RGB", (30, 20)).save(png := io.BytesIO(), "png")
+    start = controls()
+    assert explorer.back.disabled
+    explorer.failure.value = next(index for _, index in explorer.failure.options[2:] if index != start[0])
+    explorer.node.index = 0
+    listed = controls()
+    photographs = [(explorer.upload, file("a.png", content)) for content in (png.getvalue(), b"no")]
+    for control, value in (*photographs, (explorer.caption, "a star"), (explorer.caption, "")):
+        control.value = value
+        explorer.back.click()
+        assert controls() == listed and explorer.parsed[0].caption.tree and not explorer._live.stale
+    explorer.back.click()
+    assert controls() == start and explorer.back.disabled
+
+
+def test_every_typed_tag_is_text(explorer):
+    explorer.caption.value = "a <b>star</b> <blink>x</blink><br> &lt;i&gt; <unk>"
+    assert explorer.parsed[0].tokens == ("a", "b", "star", "b", "blink", "x", "blink", "br", "i", "<unk>")
+
+
+def test_a_saved_figure_has_the_screens_boxes_and_colours(explorer):
+    explorer.failure.index = 1
+    row = explorer._live.rows[0]
+    mistake = next(own for own in row["mistakes"] if own["box"])
+    explorer._live.set_state({"selected": list(mistake["span"]), "wrong_box": True})
+    drawn = [
+        (tuple(x.get_bbox().extents.round(2)), to_hex(x.get_edgecolor())) for x in explorer.figure(0).axes[0].patches
+    ]
+    screen = [(x["box"], x["colour"]) for x in row["nodes"] if x["colour"]]
+    screen += [(x["box"], "#d7303a") for x in row["mistakes"] if x["box"]] + [(mistake["reference"], "#19d36b")]
+    screen = [(tuple(np.round(box, 2)), colour) for box, colour in screen]
+    assert {own for own in drawn if own[1] not in ("#ffffff", "#000000")} == set(screen) and drawn[-1] == screen[-1]
+
+
+def test_a_slow_step_says_what_it_is_and_how_far_the_download_is(explorer, monkeypatch, tmp_path):
+    (blobs := tmp_path / "models--google--owlvit-base-patch32" / "blobs").mkdir(parents=True)
+    (blobs / "weights.incomplete").write_bytes(bytes(3_000_000))
+    said = queue.Queue()
+    explorer.first.value = "shipped"
+    explorer.message.observe(lambda change: said.put(change.new), "value")
+
+    def load(*_):
+        assert re.fullmatch(
+            r"Step 1 of 2: loading the detector of CLIORA\+ .* s, 3 of 613 MB downloaded", said.get(timeout=60)
+        )
+
+    monkeypatch.setattr("cliora.apply.explorer_systems.HF_HUB_CACHE", tmp_path)
+    monkeypatch.setattr("cliora.apply.explorer_systems.extractor_named", load)
+    explorer.example.value += 1
+
+
 def test_a_wrong_box_off_the_tree_and_the_boxes_of_an_unknown_word():
     left, right = (0, 0, 10, 10), (20, 0, 30, 10)
     caption = Caption(("a", "dog", "zorbs"), tree=(Constituent((0, 2), "NP"),), phrases=(Phrase((0, 2), (left,)),))
@@ -143,6 +214,7 @@ def test_a_users_own_parser_and_extractor(study):
     Image.new("RGB", (40, 80)).save(png := io.BytesIO(), "png")
     explorer.second.value = explorer.first.value
     explorer.upload.value = file("a.png", png.getvalue())
+    explorer.caption.value = "a star"
     assert explorer.parsed[1].regions.boxes[5].tolist() == [10, 20, 20, 40]  # the grid's second row and column
 
 

@@ -19,12 +19,12 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the browser tests need Chromium on PATH")
 
 CELL = """
-import cliora.apply.explorer
+import cliora.apply.explorer_systems
 from cliora.progress import show_progress
 from cliora.apply import Explorer
 from cliora.workbook import Settings, Study
 
-cliora.apply.explorer.extractor_named = lambda *_, **__: None  # no detector to load
+cliora.apply.explorer_systems.extractor_named = lambda *_, **__: None  # no detector to load
 show_progress()
 study = Study(Settings(preset="quick", out="out", train_captions=60, dim=8))
 study.train("cliora")
@@ -95,16 +95,24 @@ def first(page):
     return page.locator(".cliora-explorer section").first
 
 
-def type_caption(page, text):
+def type_caption(page, text, read=None):
     page.get_by_label("Caption", exact=True).fill(text)
     page.keyboard.press("Enter")
-    expect(first(page).locator(".caption")).to_have_text(text)
+    expect(first(page).locator(".caption")).to_have_text(read or text)
 
 
 def upload(page, path):
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Photograph").click()
     chooser.value.set_files(path)
+
+
+def upload_and_describe(page, path):
+    upload(page, path)
+    expect(page.get_by_text("Type a caption for this photograph")).to_be_visible()
+    expect(page.get_by_alt_text("your photograph")).to_be_visible()
+    expect(page.get_by_label("Caption", exact=True)).to_have_value("")
+    type_caption(page, "a star")
 
 
 def test_training_shows_bars_and_nothing_red(opened):
@@ -136,6 +144,25 @@ def test_every_counted_mistake_is_on_the_page(page):
     expect(first(page).locator(".note")).to_contain_text("The wrong box")
 
 
+def test_a_click_on_a_mistake_selects_that_mistake(page):
+    for mark in first(page).locator(".mistake").all():
+        mark.click()
+        page.mouse.move(0, 0)
+        expect(mark).to_have_class(re.compile("selected"))
+        wrong_box = "wrong-box" in mark.get_attribute("class")
+        expect(first(page).locator(".note")).to_contain_text("The wrong box" if wrong_box else "this tree lacks")
+        expect(first(page).locator(".lit ~ .reference")).to_have_count(int(wrong_box))  # on top, so never hidden
+
+
+def test_a_letter_typed_on_a_menu_is_not_a_command(page):
+    page.get_by_label("Against").focus()
+    page.keyboard.press("m")
+    page.get_by_label("System").focus()
+    page.keyboard.press("d")
+    expect(first(page).locator("header b")).to_have_text("DIORA")
+    expect(page.locator(".jp-MarkdownCell")).to_have_count(0)
+
+
 def test_thirty_words_keep_their_size_and_fit(page):
     type_caption(page, LONG)
     on_screen = "e => parseFloat(getComputedStyle(e).fontSize) * Math.hypot(e.getScreenCTM().a, e.getScreenCTM().b)"
@@ -145,8 +172,8 @@ def test_thirty_words_keep_their_size_and_fit(page):
 
 
 def test_unknown_words_are_marked_and_text_stays_text(page):
-    type_caption(page, "a star 猫が走る x<img/src=x>y a$b$c")
-    expect(first(page).locator(".word.unknown")).to_have_text(["a$b$c", "x<img/src=x>y", "猫が走る"])
+    type_caption(page, "a star 猫が走る x<img/src=x>y a$b$c", "a star 猫が走る x img/src=x y a$b$c")
+    expect(first(page).locator(".word.unknown")).to_have_text(["a$b$c", "y", "img/src=x", "x", "猫が走る"])
     expect(first(page).locator(".parse img, header img, mjx-container")).to_have_count(0)
     first(page).locator(".word.unknown").last.hover()
     expect(first(page).locator(".lit.guess")).to_have_count(1)
@@ -158,17 +185,21 @@ def test_large_repeated_and_oversized_uploads(page, tmp_path):
     Image.fromarray(noise[:20, :30]).save(tmp_path / "small.png")
     (tmp_path / "huge.jpg").write_bytes(bytes(14_000_000))
     assert (tmp_path / "large.bmp").stat().st_size > 12e6
-    frame = first(page).locator(".picture svg")
-    upload(page, tmp_path / "large.bmp")
+    frame, listed = (
+        first(page).locator(".picture svg"),
+        page.get_by_label("Worst").locator("option:checked").inner_text(),
+    )
+    upload_and_describe(page, tmp_path / "large.bmp")
     expect(frame).to_have_attribute("viewBox", "0 0 2500 1600")
     upload(page, tmp_path / "huge.jpg")
     expect(page.get_by_text("huge.jpg: is 14.0 MB; the limit is 13 MB")).to_be_visible()
-    for example in ("1", "2"):
-        upload(page, tmp_path / "small.png")
+    for _ in range(2):
+        upload_and_describe(page, tmp_path / "small.png")
         expect(frame).to_have_attribute("viewBox", "0 0 30 20")
-        page.get_by_label("Example").fill(example)
-        page.keyboard.press("Enter")
-        expect(frame).not_to_have_attribute("viewBox", "0 0 30 20")
+    expect(page.get_by_label("Worst")).to_contain_text(re.compile(r"\(shipped\).*mistakes:", re.DOTALL))
+    page.get_by_role("button", name="Back", exact=True).click()
+    expect(page.get_by_label("Worst").locator("option:checked")).to_have_text(listed)
+    expect(frame).not_to_have_attribute("viewBox", "0 0 30 20")
 
 
 @pytest.mark.parametrize(

@@ -134,8 +134,13 @@ def _batches(checkpoint: Checkpoint, captions: dict[int, ParsedCaption]) -> Iter
     for (n, _), keys in groups.items():
         size = min(max(2 * _CELLS // (n * (n + 1)), 1), model.parsed_together)
         for start in range(0, len(keys), size):
-            batch = Batch(**torch.utils.data.default_collate(list(map(inputs, keys[start : start + size]))))
-            yield keys[start : start + size], batch.to(next(model.parameters()).device)
+            some = keys[start : start + size]
+            batch = Batch(**torch.utils.data.default_collate(list(map(inputs, some))))
+            if hook := type(model).contextual_vectors:  # as in training, it reads forwards
+                way = -1 if checkpoint.record.get("mirror") else 1
+                vectors = torch.stack(list(map(torch.as_tensor, hook([captions[key].tokens[::way] for key in some]))))
+                batch = replace(batch, contextual=vectors.float() if way > 0 else vectors.float().flip(1))
+            yield some, batch.to(next(model.parameters()).device)
 
 
 def _with_chart(model: Cliora, batch: Batch, parsed: list[ParsedCaption]) -> Iterator[ParsedCaption]:

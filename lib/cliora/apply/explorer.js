@@ -1,9 +1,9 @@
 // The explorer's view: for each system, its picture, its tree and its mistakes. explorer_widgets.py says what it is sent.
 // All text goes in as text nodes, never as markup.
 
-const FONT = 14, GAP = 12, SLANTED_PITCH = 20, LANE = 17, LONGEST_WORD = 24, GRID = 96;
-const KEY = "Point at a node, a word or a box; click to select it. A node has the colour of its box, and the picture is " +
-  "bright where it attends. In red: a missed constituent (dashed) and a phrase in the wrong box (■).";
+const FONT = 14, GAP = 12, SLANTED_PITCH = 20, LANE = 17, LONGEST_WORD = 24, GRID = 96, EDGE = 6, LABEL = 20;
+const KEY = "Point at a node, a word or a box; click to select it. A node has its probability, and the colour of its box. " +
+  "The picture is bright where it attends. In red: a missed constituent (dashed) and a phrase in the wrong box (■).";
 const SVG_TAGS = new Set(["svg", "g", "path", "rect", "circle", "text"]);
 const CLIENT = Math.random();  // so that only the tab that asked for a file downloads it
 const ruler = document.createElement("canvas").getContext("2d");
@@ -18,12 +18,13 @@ function make(tag, attributes = {}, ...children) {
 }
 
 const same = (a, b) => String(a) === String(b);
+const isWrongBox = (item) => "lane" in item && Boolean(item.box);
 const classes = (names) => Object.keys(names).filter((name) => names[name]).join(" ");
 const rectangle = ([x, y, x2, y2], attributes) => make("rect", { x, y, width: x2 - x, height: y2 - y, ...attributes });
 
 /** The picture gives way to a long caption, down to a size at which its boxes can still be told apart. */
 function pictureWidth({ frame: [width, height], tokens }, room) {
-  return Math.min(300, (340 * width) / height, Math.max(180, room - 70 - tokens.length * SLANTED_PITCH));
+  return Math.min(300, (340 * width) / height, Math.max(180, room - 70 - LABEL - tokens.length * SLANTED_PITCH));
 }
 
 /** Where each word's column begins. Words that do not fit `room` side by side are slanted, never shrunk. */
@@ -42,7 +43,7 @@ function columns(words, room) {
 function drawTree(row, room, bind) {
   const letters = row.tokens.map((token) => [...token]);
   const words = letters.map((own) => own.slice(0, LONGEST_WORD).join("") + (own.length > LONGEST_WORD ? "…" : ""));
-  const { edges, slanted, depth } = columns(words, room);
+  const { edges, slanted, depth } = columns(words, room - LABEL);
   const places = [], roots = [];
   for (const node of [...row.nodes].reverse()) {  // children before their parent, right to left
     const [i, j] = node.span, children = [];
@@ -64,6 +65,7 @@ function drawTree(row, room, bind) {
       make("circle", { cx: x, cy: y, r: level ? 6 : 4, class: "dot", style: `--colour:${node.colour ?? "#9a9a9a"}` }),
     );
     if (node.crosses) mark.append(make("path", { d: `M${x - 3},${y - 3}l6,6m0,-6l-6,6`, class: "cross" }));
+    if (node.confidence) marks.append(make("text", { x: x + 9, y: y - 5, class: "confidence" }, node.confidence));
     if (!level) {
       const at = slanted ? `translate(${x + 4},${base + 16}) rotate(-45)` : `translate(${x},${base + 24})`;
       const look = { transform: at, "text-anchor": slanted ? "end" : "middle", "font-size": FONT };
@@ -80,7 +82,7 @@ function drawTree(row, room, bind) {
     marks.append(bind(mark, mistake));
   }
   const height = base + depth + Math.max(0, ...row.mistakes.map((mistake) => mistake.lane + 1)) * LANE;
-  return make("svg", { width: edges.at(-1), height, class: "tree" }, branches, marks);
+  return make("svg", { width: edges.at(-1) + LABEL, height, class: "tree" }, branches, marks);
 }
 
 /** Darkens `canvas` except where the `weights` fall on the `regions`. */
@@ -102,20 +104,27 @@ function drawPicture(row, source, room, bind) {
   const boxes = make("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" });
   const area = ({ box }) => (box[2] - box[0]) * (box[3] - box[1]);
   const drawn = new Map(row.nodes.filter((node) => node.colour).map((node) => [String(node.box), node]));
-  for (const item of [...drawn.values(), ...row.mistakes.filter(({ box }) => box)].sort((a, b) => area(b) - area(a))) {
-    const look = classes({ box: true, guess: item.guess, wrong: "lane" in item });
-    boxes.append(bind(rectangle(item.box, { class: look, style: `--colour:${item.colour ?? "var(--wrong)"}` }), item));
+  for (const node of [...drawn.values()].sort((a, b) => area(b) - area(a))) {
+    const look = { class: classes({ box: true, guess: node.guess }), style: `--colour:${node.colour}` };
+    boxes.append(bind(rectangle(node.box, look), node));
   }
+  const wrong = row.mistakes.filter(isWrongBox), pixel = width / pictureWidth(row, room);
+  wrong.forEach((mistake, k) => {  // those that share a box lie one within another, so that each can be clicked
+    const [x1, y1, x2, y2] = mistake.box, earlier = wrong.slice(0, k).filter(({ box }) => same(box, mistake.box)).length;
+    const inset = Math.min(EDGE * pixel * earlier, (x2 - x1) / 2.5, (y2 - y1) / 2.5);
+    const box = [x1 + inset, y1 + inset, x2 - inset, y2 - inset], edge = { class: "edge", "stroke-width": EDGE };
+    boxes.append(bind(make("g", { "data-span": mistake.span }, rectangle(box, { class: "wrong" }), rectangle(box, edge)), mistake));
+  });
   boxes.append(lit);
   const style = `aspect-ratio:${width}/${height};width:${pictureWidth(row, room)}px`;
   const image = source && make("img", { src: source, alt: "the caption's picture" });
   function light(item) {
     shade(canvas, row.frame, row.regions, item?.guess ? null : item?.attention);
     lit.replaceChildren();
-    if (item?.reference) lit.append(rectangle(item.reference, { class: "reference" }));
     if (!item?.box) return;
     const style = `--colour:${item.colour ?? ("lane" in item ? "var(--wrong)" : "#ffc400")}`;
     lit.append(rectangle(item.box, { class: "halo" }), rectangle(item.box, { class: classes({ lit: true, guess: item.guess }), style }));
+    if (item.reference) lit.append(...["under", "reference"].map((name) => rectangle(item.reference, { class: name })));
   }
   return [make("div", { class: "picture", style }, image, canvas, boxes), light];
 }
@@ -130,6 +139,7 @@ function drawRow(row, index, model, room, point) {
     element.addEventListener("pointerleave", () => point(null));
     element.addEventListener("click", () => {
       model.set("selected", item.span);
+      model.set("wrong_box", isWrongBox(item));
       model.save_changes();
     });
     return element;
@@ -146,12 +156,15 @@ function drawRow(row, index, model, room, point) {
 
   function show(selected, pointed) {
     const span = pointed?.span ?? selected, own = [...row.nodes, ...row.mistakes];
-    const item = own.includes(pointed) ? pointed : own.find((other) => same(other.span, span));
+    // A span may be a node or a missed constituent, and a wrong box as well, which then comes last.
+    const at = (place, wrongBox) => own.filter((other) => same(other.span, place)).at(wrongBox ? -1 : 0);
+    const chosen = at(selected, model.get("wrong_box"));
+    const item = own.includes(pointed) ? pointed : pointed ? at(span, isWrongBox(pointed)) : chosen;
     for (const [element, other, rule] of bound) {
       const inside = span[0] <= other.span[0] && other.span[1] <= span[1];
       const active = { itself: other === item, word: inside, branch: inside && row.nodes.includes(item) }[rule];
       element.classList.toggle("active", active);
-      element.classList.toggle("selected", rule === "itself" && same(other.span, selected));
+      element.classList.toggle("selected", rule === "itself" && other === chosen);
     }
     const part = (...range) => row.tokens.slice(...range).join(" ");
     caption.replaceChildren(part(0, span[0]) + " ", make("mark", {}, part(...span)), " " + part(span[1]));
@@ -160,6 +173,9 @@ function drawRow(row, index, model, room, point) {
   }
   return [make("section", {}, heading, picture, make("div", { class: "parse" }, tree, caption, note)), show];
 }
+
+/** Or JupyterLab takes a letter that is typed on a menu or a button as a command: "m" turns the cell into Markdown. */
+const keepKeys = ({ target }) => target.matches("select, button") && target.setAttribute("data-lm-suppress-shortcuts", "true");
 
 function initialize({ model }) {
   model.on("msg:custom", ({ name, client }, [content]) => {
@@ -176,18 +192,20 @@ function render({ model, el }) {
   const point = (item) => shows.forEach((show) => show(model.get("selected"), item));
   function draw() {
     const rows = model.get("rows").map((row, index) => drawRow(row, index, model, room, point));
-    root.replaceChildren(...rows.map(([element]) => element), make("footer", {}, KEY));
+    const alone = model.get("picture") && make("img", { src: model.get("picture"), class: "alone", alt: "your photograph" });
+    root.replaceChildren(...rows.map(([element]) => element), rows.length ? make("footer", {}, KEY) : alone);
     root.classList.toggle("stale", model.get("stale"));
     shows = rows.map(([, show]) => show);
     point(null);
   }
   const resized = new ResizeObserver(() => {
+    root.closest(".cliora-frame")?.addEventListener("focusin", keepKeys);
     if (!root.clientWidth || root.clientWidth === room) return;
     room = root.clientWidth;
     requestAnimationFrame(draw);
   });
   for (const name of ["rows", "picture", "stale"]) model.on(`change:${name}`, draw);
-  model.on("change:selected", () => point(null));
+  for (const name of ["selected", "wrong_box"]) model.on(`change:${name}`, () => point(null));
   el.append(root);
   resized.observe(root);
   return () => resized.disconnect();

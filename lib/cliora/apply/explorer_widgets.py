@@ -1,17 +1,22 @@
-"""The explorer's two widgets of its own, and a parse with its mistakes as the browser is sent it."""
+"""The explorer's widgets of its own, and a parse with its mistakes as the browser is sent it."""
 
 import base64
+import html
 import io
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
+from threading import Event, Thread
 from typing import Any, NamedTuple
 
+import ipywidgets
 import traitlets
 from anywidget import AnyWidget
 from PIL import Image
 
-from cliora.apply.applying import ParsedCaption
+from cliora.apply.parsed import ParsedCaption
 from cliora.boxes import iou, merge
 from cliora.corpus import Caption, Picture
 from cliora.evaluation.metrics import MIN_IOU, reference_spans
@@ -49,14 +54,38 @@ class Upload(AnyWidget):
 
 
 class ParseView(AnyWidget):
-    """Draws `rows`, which `describe` makes. A click sets `selected`; a save button sends a message."""
+    """Draws the `rows` of `describe`, or else the picture. A click sets `selected`; a save button sends a message."""
 
     _esm, _css = Path(__file__).with_name("explorer.js"), Path(__file__).with_name("explorer.css")
     rows = traitlets.List[dict[str, Any]]().tag(sync=True)
     picture = traitlets.Unicode().tag(sync=True)  # a data URL
     selected = traitlets.List([0, 1]).tag(sync=True)
+    wrong_box = traitlets.Bool(False).tag(sync=True)  # it is that span's wrong box, and not its node, that is selected
     stale = traitlets.Bool(False).tag(sync=True)  # the controls ask for something else, which failed
     formats = traitlets.Dict(FORMATS).tag(sync=True)
+
+
+class Message(ipywidgets.HTML):
+    """The line that says what is wrong, what to do next, or what is being done."""
+
+    def say(self, text: str) -> None:
+        self.value = html.escape(text)
+
+    @contextmanager
+    def during(self, text: str, detail: Callable[[], str] = str) -> Iterator[None]:
+        """Say `text` twice a second, with the time so far and the `detail`. So a quick step says nothing."""
+        started, done = time.monotonic(), Event()
+
+        def tick() -> None:
+            while not done.wait(0.5):
+                self.say(", ".join(filter(None, [f"{text}… {time.monotonic() - started:.0f} s", detail()])))
+
+        (clock := Thread(target=tick, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            clock.join()
 
 
 def thumbnail(picture: Picture | Image.Image | None) -> tuple[str, tuple[int, int] | None]:
@@ -77,14 +106,14 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
     named = {phrase.span: merge(phrase.boxes).tolist() for phrase in parsed.caption.phrases if boxes}
     shown = {(i, j): box for (i, j), box in boxes.items() if j - i > 1 or len(tokens) == 1 or (i, j) in named}
     colours = dict(zip(dict.fromkeys(shown.values()), cycle(COLOURS)))
-    probabilities = dict(zip(parsed.spans, parsed.probabilities or (), strict=False))
+    marginals = {span: p for span, p in (parsed.marginals or {}).items() if span != (0, len(tokens))}
     crossed = crossing(parsed.caption, parsed.parse)
 
     def node(span: Span) -> dict[str, Any]:
         (i, j), guess, crosses = span, parsed.parse.is_guess(span), span in crossed
         notes = {
             f"{position(span).capitalize()}.": True,
-            f"Probability {probabilities.get(span, 1):.2f}.": span in probabilities and 1 < j - i < len(tokens),
+            f"Probability {marginals.get(span, 1):.0%}.": span in marginals,
             "A reference constituent.": span in reference,
             _overlap(boxes[span], named[span]) if span in named else "": span in named,
             "Crosses a reference constituent (×).": crosses,
@@ -96,7 +125,8 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
             "box": boxes.get(span),
             "reference": named.get(span),
             "colour": colours[shown[span]] if span in shown else None,
-            "attention": parsed.attention.get(span),
+            "attention": parsed.attention[span].tolist() if parsed.attention else None,
+            "confidence": f"{marginals[span]:.0%}" if span in marginals else None,
             "guess": guess,
             "crosses": crosses,
             "note": " ".join(note for note, holds in notes.items() if holds),
@@ -104,7 +134,8 @@ def describe(title: str, parsed: ParsedCaption, frame: tuple[float, float] | Non
 
     def mistake(own: Mistake, lane: int) -> dict[str, Any]:
         wrong = own.box and own.reference and f"The wrong box. {_overlap(own.box, own.reference)}"
-        return own._asdict() | {"lane": lane, "note": wrong or "A reference constituent that this tree lacks."}
+        chance = f" Its probability is {marginals[own.span]:.0%}." if own.span in marginals else ""
+        return own._asdict() | {"lane": lane, "note": wrong or f"A reference constituent that this tree lacks.{chance}"}
 
     if frame is None and boxes:  # features without pixels
         frame = max(1, *(box[2] for box in boxes.values())), max(1, *(box[3] for box in boxes.values()))
@@ -135,6 +166,8 @@ def _summary(parsed: ParsedCaption, mistakes: list[Mistake]) -> str:
         parts.append(counted(len(mistakes) - wrong, "missed constituent"))
     if parsed.caption.phrases and parsed.boxes:
         parts.append(counted(wrong, "wrong box", "es"))
+    if entropy := parsed.entropy:
+        parts.append(f"entropy {entropy:.1f} nats")
     if parsed.unknown_words:
         parts.append("does not know " + ", ".join(f"“{word}”" for word in parsed.unknown_words))
     return " · ".join(parts)

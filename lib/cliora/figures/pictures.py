@@ -115,5 +115,5 @@ def draw_attention(axes: Axes, boxes: np.ndarray, weights: Sequence[float], grid
     across, down = ((boxes[:, [k]] <= at) & (at <= boxes[:, [k + 2]]) for k, at in enumerate((x, y)))
     light = np.einsum("m,my,mx->yx", np.array(weights), down, across)
     shade = np.zeros((grid, grid, 4))
-    shade[..., 3] = 0.8 * (1 - light / max(light.max(), 1e-9))
+    shade[..., 3] = 0.55 * (1 - light / max(light.max(), 1e-9))
     axes.imshow(shade, extent=(0, width, height, 0), interpolation="nearest")

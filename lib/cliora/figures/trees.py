@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.transforms import Affine2D, ScaledTranslation, Transform, blended_transform_factory
 
 from cliora.errors import InputError
-from cliora.figures.latex import escape
+from cliora.figures.latex import FOREIGN, escape
 from cliora.figures.style import (
     INK,
     PLACED,
@@ -97,11 +98,14 @@ def draw_tree(
     colours: Mapping[Span, str] | None = None,
     crossed: Collection[Span] = (),
     width: float | None = None,
-) -> None:
+) -> dict[Span, tuple[float, float]]:
     """A tree, binary or not, over its words. Nodes may have labels, a cross, or a colour that their branches share.
 
     Args:
         width: the inches that the axes have. Words that would not fit upright are then slanted.
+
+    Returns:
+        Where each node is, in the axes' data coordinates.
     """
     n, spans, labels, colours = len(tokens), list(spans), labels or {}, colours or {}
     leaves, heights = Leaves.of(tokens, width and 72 * width), levels(n, spans)
@@ -131,6 +135,7 @@ def draw_tree(
             axes.plot(x, y, "o", color=colours[span], markersize=4.5, markeredgewidth=0, clip_on=False)
     axes.set(xlim=(0, leaves.width), ylim=(-0.8, heights[0, n] + 0.5))
     axes.set_axis_off()
+    return places
 
 
 def under_tree(axes: Axes) -> Transform:
@@ -161,7 +166,21 @@ def forest(tokens: Sequence[str], spans: Iterable[Span], labels: Labels | None =
         rf"where n children=0{{tier=word, text height=6pt, text depth=1.5pt{turned}}}{{}},",
         "delay={where content={}{shape=coordinate}{}}",
     ]
-    return "\n".join([r"\begin{forest}", *options, node((0, len(tokens)), ""), r"\end{forest}", ""])
+    source = "\n".join([r"\begin{forest}", *options, node((0, len(tokens)), ""), r"\end{forest}", ""])
+    return _engine_note(set(FOREIGN.findall(source))) + source
+
+
+def _engine_note(letters: set[str]) -> str:
+    """If there are `letters` that pdflatex lacks: the engine and the font to use, in the file and in pdflatex's log."""
+    if not letters:
+        return ""
+    faces = (get_font(findfont(FontProperties(family=[name]))) for name in fonts() if name != TIMES)
+    usable = [face.family_name for face in faces if all(face.get_char_index(ord(letter)) for letter in letters)]
+    preamble = rf"\usepackage{{forest,fontspec}}\setmainfont{{{usable[0] if usable else 'a font that has them'}}}"
+    return (
+        f"% pdflatex has no font for these words. Compile with xelatex, and this in the preamble:\n% {preamble}\n"
+        "\\ifdefined\\Umathchar\\else\\typeout{This tree needs xelatex: see the first lines of its file.}\\fi\n"
+    )
 
 
 def save_tree(
