@@ -69,13 +69,13 @@ class ParsedCaption:
     @property
     def probabilities(self) -> tuple[float, ...] | None:
         """That each of `spans` is a node, over all the caption's trees."""
-        return self.trees and tuple(self.trees.marginals[list(map(self._cell, self.spans))].tolist())
+        return tuple(self.trees.marginals[list(map(self._cell, self.spans))].tolist()) if self.trees else None
 
     @property
     def marginals(self) -> dict[Span, float] | None:
         """The same for every span of two words or more, shortest first."""
         n = len(self.tokens)
-        return self.trees and dict(zip(cell_spans(n)[n:], self.trees.marginals[n:].tolist(), strict=True))
+        return dict(zip(cell_spans(n)[n:], self.trees.marginals[n:].tolist(), strict=True)) if self.trees else None
 
     @property
     def entropy(self) -> float | None:
