@@ -197,7 +197,7 @@ def draw_step(tokens: Sequence[str], cells: Cells, step: int, chart: Chart | Non
 
     heights = max(2.3, 0.28 * n), 0.15 * n  # the same at every step
     size = max(7.5, 0.8 * n), sum(heights) + 0.7
-    figure, panels = plt.subplot_mosaic([[*fills], ["pairs"] * 2], figsize=size, height_ratios=heights)  # type: ignore[list-item]
+    figure, panels = plt.subplot_mosaic([[*fills], ["pairs"] * 2], figsize=size, height_ratios=heights)
     panels["pairs"].text(0.25, 1, "\n".join(lines), va="top", size=SMALL, parse_math=False, in_layout=False)
     panels["pairs"].set_axis_off()
     for name, scores in zip(fills, (cells.inside_score, cells.outside_score), strict=True):
