@@ -11,7 +11,7 @@ from cliora import InputError, Parse
 from cliora.chart import cell_spans
 from cliora.comparison import CompoundPcfg, Maf, MafConfig, MafStar, PcfgConfig, Vgnsl, VgnslConfig, compound, vote
 from cliora.comparison.pcfg_chart import labelled_marginals, log_likelihood
-from cliora.plus.rules import choose_boxes, head_of, plurals
+from cliora.plus.rules import choose_boxes, last_words, plurals
 from cliora.structure import tree_from_merges
 
 PCFG = PcfgConfig(vocabulary_size=20, nonterminals=3, preterminals=4, symbol_dim=8, latent_dim=2, lstm_dim=4)
@@ -146,4 +146,5 @@ def test_plurals_are_told_by_spelling_and_take_a_union():
 
 def test_a_long_node_follows_its_first_phrase():
     tree = tree_from_merges([4, 3, 2, 0, 0])  # ((a man) (in (a (red shirt))))
-    assert [head_of(span, tree) for span in ((0, 6), (0, 2), (2, 6), (3, 4))] == [1, 1, 5, 3]
+    heads = dict(zip(tree, last_words(torch.tensor([tree]))[0].tolist(), strict=True))
+    assert [heads[span] for span in ((0, 6), (0, 2), (2, 6), (3, 4))] == [1, 1, 5, 3]

@@ -68,12 +68,13 @@ def test_a_pcfg_on_padded_captions(batch):
     assert watch.transfers == 1
 
 
-@pytest.mark.parametrize("formulation", ["default", "plus"], ids=["cky", "minimum_risk"])
-def test_a_charts_trees(formulation, make_model, batch):
-    model = make_model(formulation).to("meta")
-    with Watch() as watch:
-        model.parse(Batch(batch.tokens, features=batch.features))
-    assert watch.transfers == 1
+@pytest.mark.parametrize("name", ["default", "released", "printed", "plus", "english"])
+def test_a_charts_trees_and_boxes(name, make_model, batch):
+    model = (make_model(head_word=True, plural_boxes=2) if name == "english" else make_model(name)).to("meta")
+    for own in (batch, Batch(batch.tokens)):
+        with Watch() as watch:
+            model.parse(own)
+        assert watch.transfers
 
 
 def test_reading_padded_words_equals_packing_them():

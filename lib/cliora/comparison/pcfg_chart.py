@@ -86,7 +86,7 @@ def decode(rules: AnyRules, *, minimum_risk: bool = False, right_edge: float = 0
     if minimum_risk and right_edge:
         ends = scores.new_tensor([j for _, j in layout.cell_spans(n)])
         scores = scores + right_edge * (ends == (n if rules.lengths is None else rules.lengths[:, None]))
-    return best_trees(scores, n, rules.lengths)
+    return list(best_trees(scores, n, rules.lengths))
 
 
 def _inside(rules: AnyRules, factors: Tensor | None, viterbi: bool = False) -> Tensor:

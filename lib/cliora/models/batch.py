@@ -1,5 +1,6 @@
 """What a model is given, which is captions of one length and their images' regions, and what CLIORA makes of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -90,9 +91,9 @@ class ForwardPass:
         return self.batch.without_padding(self.queries @ self.keys.mT)
 
 
-def grounded_parses(trees: list[Tree], node_boxes: Tensor, word_boxes: Tensor, word_scores: Tensor) -> list[Parse]:
+def grounded_parses(trees: Sequence[Tree], node_boxes: Tensor, word_boxes: Tensor, word_scores: Tensor) -> list[Parse]:
     """From the boxes of the nodes [B, 2n − 1, 4] and of the words [B, n, 4], and the words' scores [B, n, M]."""
-    rows = zip(trees, node_boxes.tolist(), word_boxes.tolist(), word_scores.amax(-1).tolist(), strict=True)
+    rows = zip(trees, *(x.tolist() for x in (node_boxes, word_boxes, word_scores.amax(-1))), strict=True)
     return [
         Parse(tree, tuple(map(tuple, nodes)), tuple(map(tuple, words)), tuple(scores))
         for tree, nodes, words, scores in rows

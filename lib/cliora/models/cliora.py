@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import Backend, Cells, Chart, cell_index, cell_spans, cky, membership, unit
+from cliora.chart import Backend, Cells, Chart, cell_index, cell_spans, cky, membership, node_spans, unit
 from cliora.dispatch import has_kernel
 from cliora.models.base import Losses, Model, evaluating, initialise, word_table, zero_layer
 from cliora.models.batch import Batch, ForwardPass, grounded_parses
@@ -125,7 +125,7 @@ class Cliora(Model):
         similarity = similarity if self.form.softmax_per_word else similarity.mean(1, keepdim=True)
         return image_cross_entropy(similarity, state.batch.is_negative())
 
-    def decode_trees(self, state: ForwardPass) -> list[Tree]:
+    def decode_trees(self, state: ForwardPass) -> Sequence[Tree]:
         return cky(state.cells.split_scores, len(state.words))
 
     def grounding_scores(self, state: ForwardPass) -> Tensor:
@@ -135,20 +135,20 @@ class Cliora(Model):
             scores = scores + self.span_vectors(state)[:, : scores.shape[1]] @ state.context.mT
         return state.batch.without_padding(scores)
 
-    def head_words(self, trees: list[Tree], scores: Tensor) -> Tensor:
+    def head_words(self, trees: Sequence[Tree], scores: Tensor) -> Tensor:
         """[B, 2n − 1], k* of Eq. 7: the word of each node that has the highest of `scores`."""
-        inside = membership(torch.tensor(trees, device=scores.device), scores.shape[1])  # [B, 2n − 1, n]
+        inside = membership(node_spans(trees, scores.device), scores.shape[1])  # [B, 2n − 1, n]
         return torch.where(inside, scores.amax(-1)[:, None], -torch.inf).argmax(-1)
 
-    def node_scores(self, state: ForwardPass, trees: list[Tree], scores: Tensor) -> Tensor:
+    def node_scores(self, state: ForwardPass, trees: Sequence[Tree], scores: Tensor) -> Tensor:
         """[B, 2n − 1, M]: a node scores the regions as its head word does (Eq. 7), and may add its own vote (Eq. 8)."""
         nodes = scores.take_along_dim(self.head_words(trees, scores)[..., None], 1)
         if self.form.span_votes and self.config.sees == "regions":
-            cells = cell_index(scores.shape[1], *torch.tensor(trees, device=scores.device).unbind(-1))
+            cells = cell_index(scores.shape[1], *node_spans(trees, scores.device).unbind(-1))
             nodes = nodes + self.span_vectors(state).take_along_dim(cells[..., None], 1) @ state.context.mT
         return nodes
 
-    def decode_boxes(self, state: ForwardPass, trees: list[Tree]) -> list[Parse]:
+    def decode_boxes(self, state: ForwardPass, trees: Sequence[Tree]) -> list[Parse]:
         """Each node, and each word, takes the box of its best region."""
         words = self.grounding_scores(state)
         nodes = self.node_scores(state, trees, words)

@@ -3,6 +3,7 @@
 Nothing here reads a word's spelling or its position, so a reversed caption gets the same boxes. See docs/grounding.md.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import cell_index, cell_spans, membership
+from cliora.chart import cell_index, cell_spans, membership, node_spans
 from cliora.models import Cliora, ForwardPass, ModelConfig, parameter
 from cliora.models.batch import grounded_parses
 from cliora.structure import Parse, Tree
@@ -152,12 +153,12 @@ class Lexical(Cliora):
             scores, traits, sharpness=config.head_sharpness, reach=config.plural_reach, exclusion=config.exclusion
         )
 
-    def node_scores(self, state: ForwardPass, trees: list[Tree], scores: Tensor) -> Tensor:
+    def node_scores(self, state: ForwardPass, trees: Sequence[Tree], scores: Tensor) -> Tensor:
         if (phrases := self.phrases(state, scores)) is None:
             return super().node_scores(state, trees, scores)
         return _at_nodes(phrases.regions, trees).log()
 
-    def decode_boxes(self, state: ForwardPass, trees: list[Tree]) -> list[Parse]:
+    def decode_boxes(self, state: ForwardPass, trees: Sequence[Tree]) -> list[Parse]:
         scores, n = self.grounding_scores(state), state.words.shape[1]
         if (phrases := self.phrases(state, scores)) is None or state.batch.boxes is None:
             return super().decode_boxes(state, trees)
@@ -174,7 +175,7 @@ class Lexical(Cliora):
             self.lexicon.sums = F.pad(self.lexicon.sums, (0, 0, 0, len(new)))
 
 
-def _at_nodes(values: Tensor, trees: list[Tree]) -> Tensor:
+def _at_nodes(values: Tensor, trees: Sequence[Tree]) -> Tensor:
     """[B, 2n − 1, …], from `values` [B, C, …]."""
-    n = trees[0][0][1]
-    return values.take_along_dim(cell_index(n, *torch.tensor(trees, device=values.device).unbind(-1))[..., None], 1)
+    n = math.isqrt(2 * values.shape[1])  # since C = n(n + 1)/2
+    return values.take_along_dim(cell_index(n, *node_spans(trees, values.device).unbind(-1))[..., None], 1)

@@ -1,5 +1,6 @@
 """The tree with the most expected spans, in the place of CKY's. It is the tree of least expected error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -35,7 +36,7 @@ class MinimumRisk(Cliora):
         ends_caption = state.marginals.new_tensor([j == n for _, j in cell_spans(n)])
         return state.marginals + self.config.right_edge * ends_caption
 
-    def decode_trees(self, state: ForwardPass) -> list[Tree]:
+    def decode_trees(self, state: ForwardPass) -> Sequence[Tree]:
         if not self.config.minimum_risk:
             return super().decode_trees(state)
         return best_trees(self.expected_spans(state), state.words.shape[1])

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from cliora.chart import cell_spans
+from cliora.chart import cell_spans, node_spans
 from cliora.models import Cliora, ForwardPass, ModelConfig, parameter
 from cliora.models.batch import grounded_parses
-from cliora.structure import Parse, Span, Tree
+from cliora.structure import Parse, Tree
 
 _LONGEST_CHUNK = 4  # words; most base noun phrases are no longer
 
@@ -38,14 +38,13 @@ def choose_boxes(scores: Tensor, boxes: Tensor, plural: Tensor, count: int) -> T
     return torch.cat([chosen[..., :2].amin(2), chosen[..., 2:].amax(2)], -1)
 
 
-def head_of(span: Span, tree: Tree) -> int:
-    """The word that stands for a node: its last, except that a long node of two phrases follows the first."""
-    i, j = span
-    if j - i > _LONGEST_CHUNK:
-        _, k = tree[tree.index(span) + 1]  # the left child
-        if k - i > 1 and j - k > 1:
-            return head_of((i, k), tree)
-    return j - 1
+def last_words(nodes: Tensor) -> Tensor:
+    """[B, 2n − 1]: the last word of each of `nodes` [B, 2n − 1, 2]. A long node of two phrases follows the first."""
+    start, end = nodes.unbind(-1)
+    split, place = end.roll(-1, 1), torch.arange(end.shape[1], device=end.device)  # a node's left child comes next
+    follows = (end - start > _LONGEST_CHUNK) & (split - start > 1) & (end - split > 1)
+    head = torch.where(follows, len(place), place).flip(1).cummin(1).values.flip(1)  # the next that does not follow
+    return end.gather(1, head) - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +75,12 @@ class EnglishRules(Cliora):
         unnamed = [""] * (config.vocabulary_size - len(words))
         self.register_buffer("plural", plurals([*words, *unnamed]), persistent=False)
 
-    def head_words(self, trees: list[Tree], scores: Tensor) -> Tensor:
+    def head_words(self, trees: Sequence[Tree], scores: Tensor) -> Tensor:
         if not self.config.head_word:
             return super().head_words(trees, scores)
-        return torch.tensor([[head_of(span, tree) for span in tree] for tree in trees], device=scores.device)
+        return last_words(node_spans(trees, scores.device))
 
-    def decode_boxes(self, state: ForwardPass, trees: list[Tree]) -> list[Parse]:
+    def decode_boxes(self, state: ForwardPass, trees: Sequence[Tree]) -> list[Parse]:
         batch, count, scores = state.batch, self.config.plural_boxes, self.grounding_scores(state)
         assert batch.boxes is not None
         plural = self.plural[batch.tokens]  # [B, n]
