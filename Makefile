@@ -13,7 +13,7 @@ test: $(READY)
 	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lab: $(READY)
-	CLIORA_RUNS="$(CURDIR)/runs" $(BIN)/jupyter lab notebooks
+	CLIORA_RUNS="$(CURDIR)/runs" $(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -35,6 +35,18 @@ def upgraded_model(model: Any, config: dict[str, Any]) -> tuple[Any, dict[str, A
     return model, {name: value for name, value in config.items() if name in known or name not in _OFF}
 
 
+def upgraded_weights(tensors: dict[str, Any], model: Any) -> dict[str, Any]:
+    """Until version 2 of a model or a training state, the teacher was one grammar. It stands for each of today's."""
+    if (teacher := getattr(model, "teacher", None)) is None or not hasattr(teacher, "corpus"):
+        return tensors
+    upgraded = dict(tensors)
+    for key, tensor in tensors.items():
+        if key.endswith(("teacher.root", "teacher.rules", "teacher.emission")):
+            upgraded[key] = tensor.expand(len(teacher.root), *tensor.shape)
+            upgraded[f"{key.rpartition('.')[0]}.corpus"] = teacher.corpus.new_zeros(())
+    return upgraded
+
+
 def _split(config: dict[str, Any]) -> dict[str, Any]:
     """Move the fields of CLIORA+ out of the formulation. Averaging has always been the schedule's."""
     form = {name: value for name, value in config["formulation"].items() if name != "averaging"}

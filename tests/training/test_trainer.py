@@ -72,7 +72,7 @@ def test_training_ends_on_the_plateau_and_stays_ended(examples, make_model, tmp_
 
 
 def test_a_loss_that_joins_late_does_not_end_training(make_model, examples):
-    model = ClioraPlus(make_model(feature_dim=0).config)
+    model = ClioraPlus(replace(make_model(feature_dim=0).config, teacher_after=1))
     history = train(model, examples, examples, replace(SCHEDULE, epochs=9, plateau=0.9))
     assert ["val_teacher" in epoch for epoch in history] == [False, True, True, True]
 
@@ -87,7 +87,7 @@ def test_the_epoch_of_lowest_validation_loss_is_kept(make_model):
     # Learning the training captions can only hurt on these validation captions.
     training, validation = Examples([[1, 2, 3], [4, 5, 6]] * 10), Examples([[1, 5, 3], [4, 2, 6], [3, 2, 4]])
     history = train(model, training, validation, replace(SCHEDULE, epochs=5), monitor=monitor)
-    best = 1 + np.argmin([epoch["val_loss"] for epoch in history[1:]])  # the first lacks the teacher's loss
+    best = np.argmin([epoch["val_loss"] for epoch in history])
     assert best < 4
     torch.testing.assert_close(model.state_dict(), seen[best], atol=0, rtol=0)
 
@@ -176,9 +176,6 @@ def test_every_kind_of_model_resumes_to_the_same_weights(kind, examples, tmp_pat
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
 
 
-WAITS = pytest.mark.xfail(strict=True, reason="the teacher and the label loss read values back")
-
-
 class OnlyFloat32(TorchDispatchMode):
     def __torch_dispatch__(self, operation, _, arguments=(), options=None):
         result = operation(*arguments, **options or {})
@@ -186,7 +183,7 @@ class OnlyFloat32(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("kind", ["default", "printed", pytest.param("plus", marks=WAITS), *KINDS])
+@pytest.mark.parametrize("kind", ["default", "printed", "plus", *KINDS])
 def test_a_step_needs_nothing_back_from_the_device_and_no_float64(kind, examples, make_model, monkeypatch):
     """A tensor on the meta device has no values, so any attempt to read one fails."""
     model, data = one_of_each_kind(kind, examples) if kind in KINDS else (make_model(kind), examples)

@@ -1,4 +1,4 @@
-"""The systems that the paper compares CLIORA with: the PCFGs, VG-NSL and MAF; and an ensemble of parsers."""
+"""The systems that the paper compares CLIORA with: the PCFGs, VG-NSL and MAF; an ensemble; and trees from counts."""
 
 from cliora.comparison.ensemble import vote
 from cliora.comparison.maf import Maf, MafConfig, MafStar

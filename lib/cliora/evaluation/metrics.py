@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MIN_IOU = 0.5
 LABELS = ("NP", "VP", "PP", "SBAR", "ADJP", "ADVP")  # those of Figure 3
 LONGEST = 20  # recall by length counts longer constituents with this one
+LONG_SUBJECT = 5  # words in a caption's first constituent, as in "a man in a hat | is running"
 
 
 def protocol(keep_punctuation: bool = False) -> str:
@@ -81,6 +82,8 @@ def tallies(caption: "Caption", parse: Parse) -> dict[str, tuple[float, int]]:
         found = {"corpus_f1": (shared, both), "sentence_f1": (shared / both if both else 1, 1)}
         for i, j in reference:
             count(f"recall_length_{min(j - i, LONGEST)}", (i, j) in predicted)
+        if (subject := max((j for i, j in reference if i == 0), default=0)) >= LONG_SUBJECT:
+            count("long_subject_recall", (0, subject) in predicted)
         for span, label in set(caption.tree):
             if label in LABELS and span in reference:
                 count(f"recall_{label}", span in predicted)
@@ -98,7 +101,8 @@ def tallies(caption: "Caption", parse: Parse) -> dict[str, tuple[float, int]]:
 def evaluate(captions: Sequence["Caption"], parses: Sequence[Parse]) -> dict[str, float]:
     """Every metric that the references and the parses allow.
 
-    With reference trees: ``corpus_f1``, ``sentence_f1``, ``recall_<label>`` and ``recall_length_<words>``.
+    With reference trees: ``corpus_f1``, ``sentence_f1``, ``long_subject_recall``, ``recall_<label>`` and
+    ``recall_length_<words>``.
     With boxed phrases and grounded parses: ``grounding_accuracy``, ``grounding_accuracy_any_box`` and, if the
     parses have trees, ``ccrr``.
     """

@@ -9,7 +9,7 @@ import pandas as pd
 from cliora.figures.captions import CHOOSING, HEADLINE, SPLITS, dagger, headlines, table_caption, title_of
 from cliora.figures.report import Report, plain_variant, published
 from cliora.figures.table import Column, Groups, Table, number, spread, summary, table_of
-from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS, UNTRAINED
+from cliora.systems.catalogue import ADDITIONS, PLUS_VARIANTS
 
 
 class Layout(NamedTuple):
@@ -32,7 +32,7 @@ FUSIONS, CONTEXTS = ("diora", "flf", "slf", "flf_slf"), ("cliora", "global", "no
 PLUS = ("diora_plus", "cliora_plus")
 CONTROLS, BOUNDS = ("continued", "shuffled"), ("best_binary", "best_region")
 _F1, _BOXES = ("corpus_f1", "sentence_f1"), ("grounding_accuracy", "grounding_accuracy_any_box")
-_BASELINES = [name for name in ("left", "right", "random", "counts") if name in UNTRAINED]
+_BASELINES = ("left", "right", "random", "counts")
 _PARSERS = ("", _BASELINES), ("Captions only", CAPTIONS_ONLY), ("Captions and images", WITH_IMAGES)
 _OURS = "Ours, not the paper's"
 _GROUNDERS = ("", ("largest_box",)), ("", ("maf_star", "maf", "cliora")), (_OURS, ("cliora_plus",))

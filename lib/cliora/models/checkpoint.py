@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from cliora.errors import InputError
-from cliora.migration import upgraded_model
+from cliora.migration import upgraded_model, upgraded_weights
 from cliora.models.base import Model, defined_models, defining_file, is_ours, read_config
 from cliora.storage import atomic, check_format, require
 
-_KIND, _VERSION = "cliora-model", 2
+_KIND, _VERSION = "cliora-model", 3
 _HOMES = ("cliora.plus", "cliora.comparison", "cliora.vlgrammar.model")  # of the other built-in classes
 
 
@@ -84,12 +84,12 @@ def load_checkpoint(path: str | Path, model_type: type[Model] | None = None, con
     weights, header = read_tensors(Path(path), _KIND, _VERSION)
     try:
         model_type = model_type or _class_of(path, header["model"], header.get("defined_in"))
-        if header["version"] < _VERSION:
+        if header["version"] == 1:
             model_type, header["config"] = upgraded_model(model_type, header["config"])
         with torch.random.fork_rng(devices=[]):  # reading a file leaves the caller's random numbers alone
             config = config or read_config(model_type.config_type, header["config"])
             model = model_type.build(config, None, header["words"])
-        model.load_state_dict(weights)
+        model.load_state_dict(weights if header["version"] == _VERSION else upgraded_weights(weights, model))
         model.known_words = tuple(header["words"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: holds a model that this release does not know ({error})") from error

@@ -45,5 +45,7 @@ class Contextual(Cliora):
 
     def parse(self, batch: Batch) -> list[Parse]:
         if batch.contextual is None:
-            raise InputError("this model reads contextual word vectors; parse with a Study, or give them to Examples")
+            raise InputError(
+                "this model reads contextual word vectors; use cliora.parse or a Study, or give them to Examples"
+            )
         return super().parse(batch)

@@ -1,12 +1,13 @@
 """Inside-outside for a PCFG that draws a rule's two children independently (Liu et al., 2023).
 
-With p(A → X Y) = left(X | A) · right(Y | A), a split costs N products where a full table costs N³. Values are plain
-float64 probabilities. Emissions are divided by the word's frequency, which keeps them near one.
+With p(A → X Y) = left(X | A) · right(Y | A), a split costs N products where a full table costs N³. A cell's values
+are scaled to sum to one, and the scale is kept as a logarithm, so float32 serves at any length.
 """
 
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cliora.chart import layout
@@ -33,30 +34,37 @@ def inside_outside(rules: SimpleRules, potentials: Tensor | None = None) -> Post
     root, children, emission = rules
     (n, batch, _), size = emission.shape, len(root)
     levels = {w: slice(layout.level_start(n, w), layout.level_start(n, w + 1)) for w in range(1, n + 1)}
-    inside = root.new_zeros(levels[n].stop, batch, size)
-    weights = torch.ones_like(inside[..., :1]) if potentials is None else potentials.T[..., None].to(root).exp()
+    inside, log_scale = root.new_zeros(levels[n].stop, batch, size), root.new_zeros(levels[n].stop, batch, 1)
+    if potentials is not None:
+        log_scale[n:, :, 0] = potentials.T[n:]
     # Each cell as the left child, and as the right child, of each parent symbol.
     as_child = root.new_zeros(len(inside), batch, 2 * size)
     left, right = as_child.chunk(2, -1)
+    emission = emission / emission.sum(-1, keepdim=True)
     as_child[:n] = emission @ children[size:]
-    operands = {}
+    by_split = {}
     for width in range(2, n + 1):
-        first, second = layout.children(n, width)
-        lefts, rights = operands[width] = left[first], right[second]  # [c, w − 1, B, N]
-        inside[levels[width]] = (lefts * rights).sum(1) * weights[levels[width]]
-        as_child[levels[width]] = inside[levels[width]] @ children[:size]
+        (first, second), level = layout.children(n, width, root.device), levels[width]
+        scales = log_scale[first] + log_scale[second]  # [c, w − 1, B, 1]
+        terms = left[first] * right[second] * scales.softmax(1)  # [c, w − 1, B, N]
+        total = terms.sum(1)
+        by_split[width] = terms.div_(total[:, None])  # p(split | the cell and its symbol)
+        inside[level] = total / (norm := total.sum(-1, keepdim=True))
+        log_scale[level] += scales.logsumexp(1) + norm.log()
+        as_child[level] = inside[level] @ children[:size]
 
-    # The outside pass: the derivative of the log-likelihood by each of those.
-    d_child, splits = torch.zeros_like(as_child), []
-    d_left, d_right = d_child.chunk(2, -1)
-    d_root = root / (inside[-1] @ root)[:, None]
+    # From the root down, each node hands its probability to the children of its splits.
+    used, splits = torch.zeros_like(as_child), []
+    used_left, used_right = used.chunk(2, -1)
+    at_root = F.normalize(inside[-1] * root, p=1, dim=-1)  # [B, N]
     for width in range(n, 1, -1):
-        outside = d_root[None] if width == n else d_child[levels[width]] @ children[:size].T
-        outside, (lefts, rights) = (outside * weights[levels[width]])[:, None], operands[width]
-        first, second = layout.children(n, width)
-        d_left.index_add_(0, first.flatten(), rights.mul_(outside).flatten(0, 1))
-        splits.append((lefts * rights).sum(-1).permute(2, 0, 1))
-        d_right.index_add_(0, second.flatten(), lefts.mul_(outside).flatten(0, 1))
-    uses = [x.flatten(0, 1).T @ d.flatten(0, 1) for x, d in ((inside[n:], d_child[n:]), (emission, d_child[:n]))]
-    words = emission * (d_child[:n] @ children[size:].T)
-    return Posterior(splits[::-1], SimpleRules((inside[-1] * d_root).sum(0), children * torch.cat(uses), words))
+        (first, second), level = layout.children(n, width, root.device), levels[width]
+        node = at_root[None] if width == n else inside[level] * (used[level] / as_child[level] @ children[:size].T)
+        share = by_split[width].mul_(node[:, None])
+        used_left.index_add_(0, first.flatten(), share.flatten(0, 1))
+        used_right.index_add_(0, second.flatten(), share.flatten(0, 1))
+        splits.append(share.sum(-1).permute(2, 0, 1))
+    used /= as_child
+    uses = [x.flatten(0, 1).T @ d.flatten(0, 1) for x, d in ((inside[n:], used[n:]), (emission, used[:n]))]
+    words = emission * (used[:n] @ children[size:].T)
+    return Posterior(splits[::-1], SimpleRules(at_root.sum(0), children * torch.cat(uses), words))

@@ -5,10 +5,13 @@
 
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cliora.models import Cliora, ForwardPass, ModelConfig, parameter
+
+_MOST_NAMES = 384  # in a batch; the regions with rarer ones are passed over
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +40,13 @@ class Labelled(Cliora):
 
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
         """Of the regions' `keys` [B, M, D], as the mean over images of the mean over their named regions."""
-        assert state.batch.labels is not None
-        named = state.batch.labels >= 0  # [B, M]
-        names, labels = state.batch.labels.clamp_min(0).unique(return_inverse=True)  # <unk> is only ever a negative
-        scores = keys @ self.word_queries(names).T  # [B, M, L]
-        errors = F.cross_entropy(scores.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
-        return ((errors * named).sum(1) / named.sum(1).clamp_min(1)).mean()
+        assert (labels := state.batch.labels) is not None
+        # The batch's distinct names, in a fixed number of places, so that the device need not say how many there are.
+        ids, words = labels.clamp_min(0), self.config.vocabulary_size  # <unk> is only ever a negative
+        counts = keys.new_zeros(words).index_add(0, ids.flatten(), keys.new_ones(ids.numel()))
+        counts, names = counts.topk(min(_MOST_NAMES, words, ids.numel()))  # [L]
+        place = ids.new_full((words,), -1).scatter(0, names, torch.arange(len(names), device=ids.device))
+        targets = torch.where(labels >= 0, place[ids], -1)  # [B, M]
+        scores = keys @ self.word_queries(names).T + torch.where(counts > 0, 0, -torch.inf)  # [B, M, L]
+        errors = F.cross_entropy(scores.flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="none")
+        return (errors.view_as(targets).sum(1) / (targets >= 0).sum(1).clamp_min(1)).mean()

@@ -1,144 +1,124 @@
-"""A small grammar, induced from the training captions, whose trees the chart learns to give.
+"""A few small grammars, induced from the training captions, whose trees the chart learns to give.
 
-The chart finds short phrases, but not which way long ones branch. `Edges` reads that from the words that begin and
-end captions. The two together guide a few PCFGs, whose mean guides the teacher. Nothing here prefers left to right:
-on captions that are read backwards, every quantity is the mirror image.
+The `Guide` is right on the whole and often wrong in detail. It steers PCFGs, which must treat like phrases alike and
+so correct it. On captions that are read backwards, everything is the mirror image.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cliora.chart import cell_spans
 from cliora.models import Batch, Cliora, ForwardPass, ModelConfig, parameter
-from cliora.plus.grammar import Posterior, SimpleRules, inside_outside
+from cliora.plus.grammar import SimpleRules, inside_outside
+from cliora.plus.guide import Guide
+from cliora.plus.neighbours import edge_entropies
+from cliora.progress import log
+from cliora.storage import fingerprint
 
-_NONTERMINALS, _PRETERMINALS = 16, 24
-_PASSES, _STEPS = 4, 400  # of EM over the captions, and the most steps
-_COMMITTEE = 4  # grammars that guide the teacher
+_GRAMMARS, _NONTERMINALS, _PRETERMINALS = 6, 16, 24
+_PASSES, _STEPS = 4, 200  # of EM over the captions, and the most steps
+_LONGEST = 40  # words in a caption that EM reads
 _GUIDANCE = 4.0  # turns a span's score into its log-potential
 
 
-class Edges(NamedTuple):
-    """What the first and the last words of captions tell.
+def guided_em(captions: Sequence[Tensor], words: int, guide: Callable[[Tensor], Tensor]) -> SimpleRules:
+    """Stepwise EM (Liang and Klein, 2009) on batches of word ids [B, n]. The emissions [V, T] are p(w | T) / p(w).
 
-    Function words are few, and stand at the *closed* edge of a phrase: "a" begins an English one, and a particle ends
-    a Japanese one. So the closed edge is that with the less varied words, and phrases nest towards the *open* edge.
+    In the first half of the steps, the scores [B, C] that `guide` gives a batch's spans weigh its trees.
     """
+    steps = min(_PASSES * len(captions), _STEPS)
+    frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=words)[:, None] + 0.1
+    frequency = frequency / frequency.sum()
+    counts = [torch.ones(_NONTERMINALS), torch.randn(_NONTERMINALS + _PRETERMINALS, 2 * _NONTERMINALS).exp()]
+    counts = [0.3 * x / x.sum(0) for x in (*counts, torch.randn(words, _PRETERMINALS).exp() * frequency)]
 
-    entropies: tuple[float, float]  # of a caption's first word and of its last, in bits
-    openness: Tensor  # [V]: from 0 for a word that never stands at the open edge, through ½ at chance, towards 1
+    def maximised() -> SimpleRules:
+        """The M step. A little smoothing leaves no caption impossible."""
+        smoothed = counts[0] + 3e-6, counts[1] + 3e-6, counts[2] + 3e-3 * frequency
+        root, children, emission = (x / x.sum(0) for x in smoothed)
+        return SimpleRules(root, children, emission / frequency)
 
-    @classmethod
-    def of(cls, captions: Sequence[Tensor], words: int) -> Self:
-        """From batches of word ids [B, n]."""
-        total, first, last = (
-            torch.cat([tokens[:, at].flatten() for tokens in captions]).bincount(minlength=words).double()
-            for at in (slice(None), 0, -1)
-        )
-        before, after = (float(torch.special.entr(x / x.sum()).sum()) / math.log(2) for x in (first, last))
-        edge = last if before <= after else first
-        ratio = (edge * total.sum() / edge.sum() + 1) / (total + 1)  # of a word's count there to that by chance
-        return cls((before, after), ratio / (1 + ratio))
-
-    @property
-    def branches_right(self) -> bool:
-        return self.entropies[0] <= self.entropies[1]
-
-    def scores(self, tokens: Tensor) -> Tensor:
-        """[B, C]: a span gains by reaching the caption's open edge, and loses by the openness of its closed edge."""
-        start, end = torch.tensor(cell_spans(n := tokens.shape[1])).T
-        reaches, closing = (end == n, start) if self.branches_right else (start == 0, end - 1)
-        return 0.3 * reaches - 0.8 * self.openness[tokens[:, closing]]
+    for step in range(steps):
+        tokens, rules = captions[step % len(captions)], maximised()
+        potentials = _GUIDANCE * guide(tokens) if 2 * step < steps else None
+        found = inside_outside(rules._replace(emission=rules.emission[tokens.T]), potentials).counts
+        share = 0.3 * min(1, (20 / (step + 1)) ** 0.5)
+        counts = [x * (1 - share) for x in counts]
+        counts[0].add_(found.root, alpha=share)
+        counts[1].add_(found.children, alpha=share)
+        counts[2].index_add_(0, tokens.T.flatten(), found.emission.flatten(0, 1), alpha=share)
+    return maximised()
 
 
 class Teacher(nn.Module):
-    """The grammar. Its probabilities are buffers: EM sets them, and no gradient does."""
+    """G grammars. Their probabilities are buffers: EM sets them, and no gradient does.
+
+    EM ends in a local optimum, and likelihood does not tell the good ones. But they err in different places, so their
+    mean is better than any one of them.
+    """
 
     root: Tensor
     rules: Tensor
     emission: Tensor
+    corpus: Tensor  # the fingerprint of the captions that it was fitted on
 
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.register_buffer("root", torch.zeros(_NONTERMINALS))
-        self.register_buffer("rules", torch.zeros(_NONTERMINALS + _PRETERMINALS, 2 * _NONTERMINALS))
-        self.register_buffer("emission", torch.zeros(words, _PRETERMINALS))  # p(word | preterminal) / p(word)
+        self.register_buffer("root", torch.zeros(_GRAMMARS, _NONTERMINALS))
+        self.register_buffer("rules", torch.zeros(_GRAMMARS, _NONTERMINALS + _PRETERMINALS, 2 * _NONTERMINALS))
+        self.register_buffer("emission", torch.zeros(_GRAMMARS, words, _PRETERMINALS))
+        self.register_buffer("corpus", torch.tensor(0))
+        self.is_fitted = False  # kept on the host, since every step asks
+        self.register_load_state_dict_post_hook(Teacher._loaded)
 
-    @property
-    def is_fitted(self) -> bool:
-        return bool(self.root.any())
+    def _loaded(self, _: object) -> None:
+        self.is_fitted = bool(self.root.any())
 
-    def posterior(self, tokens: Tensor, potentials: Tensor | None = None) -> Posterior:
-        """For `tokens` [B, n], n ≥ 2, on the CPU."""
-        rules = self.root, self.rules, self.emission[tokens.T.to(self.emission.device)]
-        return inside_outside(SimpleRules(*(x.cpu().double() for x in rules)), potentials)
+    def splits(self, tokens: Tensor, grammar: Tensor) -> list[Tensor]:
+        """`Posterior.splits` of `tokens` [B, n], n ≥ 2, under the grammar whose number `grammar` [1] holds."""
+        emission = self.emission[grammar, tokens.T]
+        return inside_outside(SimpleRules(self.root[grammar][0], self.rules[grammar][0], emission)).splits
 
     def marginals(self, tokens: Tensor) -> Tensor:
-        """[B, C]: the probability that each span of `tokens` [B, n] is a node."""
-        return torch.cat([torch.ones(tokens.shape), *(p.sum(-1).float() for p in self.posterior(tokens).splits)], 1)
+        """[B, C]: the probability that each span of `tokens` [B, n] is a node, as the mean of the grammars."""
+        grammars = torch.arange(len(self.root), device=tokens.device)[:, None]
+        nodes = [torch.cat([p.sum(-1) for p in self.splits(tokens, grammar)], 1) for grammar in grammars]
+        return F.pad(torch.stack(nodes).mean(0), (tokens.shape[1], 0), value=1)
 
     @torch.no_grad()
-    def fit(self, captions: Sequence[Tensor], marginals: Callable[[Tensor], Tensor]) -> None:
-        """From batches of word ids [B, n], and the chart's `marginals` [B, C] for a batch.
-
-        EM ends in a local optimum, and likelihood does not tell the good ones. But they err in different places, so
-        the mean of a committee is a better guide than the chart.
-        """
-        if not (captions := [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]):
+    def fit(self, captions: Sequence[Tensor]) -> None:
+        """From batches of word ids [B, n], on the CPU. A teacher that has read these very captions stays as it is."""
+        captions = [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]
+        corpus = int(fingerprint(sorted(caption for tokens in captions for caption in tokens.tolist()))[:15], 16)
+        if not captions or corpus == self.corpus:
             return
-        words = len(self.emission)
-        edges, committee = Edges.of(captions, words), [Teacher(words) for _ in range(_COMMITTEE)]
-        by_chart = cache(lambda tokens: marginals(tokens).cpu() + edges.scores(tokens))
-        for k, member in enumerate(committee):
-            first = k * len(captions) // _COMMITTEE
-            member.guided_em([*captions[first:], *captions[:first]], by_chart)
-        by_committee = cache(lambda x: sum(own.marginals(x) for own in committee) / _COMMITTEE + edges.scores(x))
-        self.guided_em(captions, by_committee)
-
-    def guided_em(self, captions: Sequence[Tensor], guide: Callable[[Tensor], Tensor]) -> None:
-        """Stepwise EM (Liang and Klein, 2009). In its first half, `guide` gives a score [B, C] to a batch's spans."""
-        steps = min(_PASSES * len(captions), _STEPS)
-        frequency = torch.cat([x.flatten() for x in captions]).bincount(minlength=len(self.emission))[:, None] + 0.1
-        frequency = frequency / frequency.sum()
-        counts = [torch.ones(_NONTERMINALS), torch.randn(self.rules.shape).exp()]
-        counts = [x / x.sum(0) for x in (*counts, torch.randn(self.emission.shape).exp() * frequency)]
-        counts = [0.3 * x for x in counts]
-        for step in range(steps):
-            self._set(counts, frequency)
-            tokens = captions[step % len(captions)]
-            potentials = _GUIDANCE * guide(tokens) if 2 * step < steps else None
-            root, rules, words = (x.float() for x in self.posterior(tokens, potentials).counts)
-            share = 0.3 * min(1, (20 / (step + 1)) ** 0.5)
-            counts = [x * (1 - share) for x in counts]
-            counts[0].add_(root, alpha=share)
-            counts[1].add_(rules, alpha=share)
-            counts[2].index_add_(0, tokens.T.flatten(), words.flatten(0, 1), alpha=share)
-        self._set(counts, frequency)
-
-    def _set(self, counts: list[Tensor], frequency: Tensor) -> None:
-        """The M step. A little smoothing leaves no caption impossible."""
-        root, rules, words = counts
-        self.root.copy_(F.normalize(root + 3e-6, p=1, dim=0))
-        self.rules.copy_(F.normalize(rules + 3e-6, p=1, dim=0))
-        self.emission.copy_(F.normalize(words + 3e-3 * frequency, p=1, dim=0) / frequency)
+        first, last = edge_entropies(captions)
+        side = "right" if first <= last else "left"
+        log.info("captions begin with %.1f bits and end with %.1f, so phrases branch to the %s", first, last, side)
+        captions = [tokens if side == "right" else tokens.flip(1) for tokens in captions]
+        guide = cache(Guide(captions, words := self.emission.shape[1]).scores)
+        captions = [tokens for tokens in captions if tokens.shape[1] <= _LONGEST] or captions
+        starts = [k * len(captions) // _GRAMMARS for k in range(_GRAMMARS)]
+        grammars = [guided_em([*captions[start:], *captions[:start]], words, guide) for start in starts]
+        root, rules, emission = map(torch.stack, zip(*grammars, strict=True))
+        if side == "left":
+            rules = rules.roll(_NONTERMINALS, -1)  # left children change places with right ones
+        self.load_state_dict({"root": root, "rules": rules, "emission": emission, "corpus": torch.tensor(corpus)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherConfig(ModelConfig):
     teacher_weight: float = parameter(
         4.0,
-        "of the loss that teaches the chart the trees of an induced grammar",
+        "of the loss that teaches the chart the trees of induced grammars",
         helps=("trees", "an induced grammar as teacher"),
     )
     teacher_after: float = parameter(
-        1.0, "the epochs before that grammar is induced; at most half of the run", needs="teacher_weight"
+        0.0, "the epochs before those grammars are induced; at most half of the run", needs="teacher_weight"
     )
 
     def loss_weights(self) -> dict[str, float]:
@@ -153,15 +133,15 @@ class Taught(Cliora):
         self.teacher = Teacher(config.vocabulary_size) if config.teacher_weight else None
 
     def is_due(self, epochs: float) -> bool:
-        due = epochs >= min(self.config.teacher_after, self.scheduled_epochs / 2)
-        return due and self.teacher is not None and not self.teacher.is_fitted
+        """A teacher that comes with a warm start may have read other captions, so it is due at once."""
+        if self.teacher is None:
+            return False
+        wait = min(self.config.teacher_after, self.scheduled_epochs / 2)
+        return epochs == 0 if self.teacher.is_fitted else epochs >= wait
 
     def estimate(self, batches: Iterable[Batch]) -> None:
-        def marginals(tokens: Tensor) -> Tensor:
-            return self.encode(Batch(tokens.to(self.words.weight.device)), outside=False).marginals
-
         if self.teacher is not None:
-            self.teacher.fit([batch.tokens for batch in batches], marginals)
+            self.teacher.fit([batch.tokens for batch in batches])
 
     def loss_terms(self, state: ForwardPass) -> dict[str, Tensor]:
         terms = super().loss_terms(state)
@@ -170,12 +150,16 @@ class Taught(Cliora):
         return terms
 
     def teacher_loss(self, state: ForwardPass, teacher: Teacher) -> Tensor:
-        """The cross-entropy of the chart's distribution over trees with the teacher's, for each of n − 1 splits."""
+        """The cross-entropy of the chart's distribution over trees with a grammar's, for each of n − 1 splits.
+
+        A batch's words pick its grammar, as a die would, so over many steps the chart learns the grammars' mean.
+        """
         if not (splits := state.cells.split_scores):
             return state.words.new_zeros(())
         log_p = torch.cat([scores.log_softmax(-1).flatten(1) for scores in splits], 1)
-        wanted = torch.cat([p.flatten(1) for p in teacher.posterior(state.batch.tokens).splits], 1)
-        return -(wanted.to(log_p) * log_p).sum(1).mean() / len(splits)
+        grammar = (tokens := state.batch.tokens).sum()[None] % len(teacher.root)
+        wanted = torch.cat([p.flatten(1) for p in teacher.splits(tokens, grammar)], 1)
+        return -(wanted * log_p).sum(1).mean() / len(splits)
 
     def add_words(self, known: Sequence[str], new: Sequence[str]) -> None:
         super().add_words(known, new)

@@ -198,6 +198,7 @@ UNTRAINED: dict[str, Untrained] = JOINED | _by_name(
     Untrained("left", "Left branching", ("trees",)),
     Untrained("right", "Right branching", ("trees",)),
     Untrained("random", "Random", ("trees",)),
+    Untrained("counts", "Counts", ("trees",)),
     Untrained("best_binary", "Best binary tree", ("trees",)),
     Untrained("largest_box", "Largest box", ("regions", "detector")),
     Untrained("best_region", "Best region", ("regions", "detector")),

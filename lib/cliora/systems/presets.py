@@ -63,6 +63,8 @@ def _plus(rate: float, published_rate: float, epochs: dict[str, int]) -> Sizes:
             "rate": published_rate if preset == "paper" else rate,
             "averaging": 0.995,
         }
+        if preset != "quick":
+            sizes[preset]["max_length"] = 40  # long captions are where the subjects are
         # The scenes' things are not their large regions.
         scenes = {"epochs": epochs.get(f"{preset} scenes", epochs[preset]), "region_prior": 0.0}
         sizes[f"{preset} scenes"] = sizes[preset] | scenes

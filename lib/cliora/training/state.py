@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from cliora.errors import InputError
-from cliora.migration import upgraded_model
+from cliora.migration import upgraded_model, upgraded_weights
 from cliora.models import Model
 from cliora.models.base import read_config, without
 from cliora.models.checkpoint import read_tensors, write_tensors
 from cliora.training.schedule import Schedule
 from cliora.training.step import Stepper
 
-_KIND, _VERSION = "cliora-training-state", 2
+_KIND, _VERSION = "cliora-training-state", 3
 Epoch = dict[str, Any]
 
 
@@ -46,7 +46,7 @@ def restore_state(path: Path, stepper: Stepper, data: str) -> tuple[list[Epoch],
     # More epochs may be added to a run, and it may decode otherwise; nothing else may change under it.
     model, schedule = stepper.model, stepper.schedule
     try:
-        if header["version"] < _VERSION:
+        if header["version"] == 1:
             header["config"] = upgraded_model(type(model), header["config"])[1]
         config = without(asdict(read_config(model.config_type, header["config"])), model.decoding)
     except (KeyError, TypeError):
@@ -54,6 +54,8 @@ def restore_state(path: Path, stepper: Stepper, data: str) -> tuple[list[Epoch],
     stored = Schedule(**header["schedule"] | {"epochs": schedule.epochs, "plateau": schedule.plateau}).described()
     if (config, stored, header["data"]) != (without(asdict(model.config), model.decoding), schedule.described(), data):
         raise InputError(f"{path}: is the state of a run with another model, schedule or corpus")
+
+    tensors = tensors if header["version"] == _VERSION else upgraded_weights(tensors, model)
 
     def under(prefix: str) -> dict[str, Any]:
         return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import math
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -103,7 +104,7 @@ def train(
 
     def estimate() -> None:
         rng = np.random.default_rng([schedule.seed, 0])
-        plan = training.plan(_ESTIMATE_BATCH, schedule.max_length, rng)
+        plan = training.plan(_ESTIMATE_BATCH, sys.maxsize, rng)  # whatever their length
         with stepper.averaged(), torch.random.fork_rng([]), torch.no_grad():
             torch.default_generator.manual_seed(schedule.seed)  # alike in every process
             model.eval().estimate(training.draw(indices, training, schedule, rng) for indices in plan)

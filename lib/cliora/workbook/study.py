@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from cliora.comparison.counts import counted_parses
 from cliora.corpus import Caption, Vocabulary
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation import ceilings, evaluate, largest_box, read_results, trivial_parses
@@ -81,16 +82,20 @@ class Study(Comparisons):
         return {"/".join(key[1:]): source for key, source in stale_rows(config, self.current()).items()}
 
     def record_baselines(self) -> pd.DataFrame:
-        """Score the trivial trees with and without punctuation, the best binary tree, and count constituents."""
+        """With and without punctuation: score the untrained trees and the best binary one, and count constituents."""
         rows: dict[str, list[tuple]] = {"results": [], "bounds": [], "constituents": []}
         name, seeds = self.corpus.name, self.settings.seeds
         for keep, split in product((False, True), self.task.held_out):
             variant = self.settings.replace(keep_punctuation=keep).variant("right")
-            captions, pairs = self.task.corpus_with(keep).splits[split], self.pairs(split)
+            splits, pairs = self.task.corpus_with(keep).splits, self.pairs(split)
+            captions = splits[split]
             for kind, seed in product(TRIVIAL_TREES, seeds):
                 scores = evaluate(captions, trivial_parses(captions, kind, seed))
                 scores |= attachment_scores(pairs, trivial_parses(pairs, kind, seed))
                 rows["results"] += as_rows((name, kind, variant, split, seed), scores)
+            trees = counted_parses(splits["train"], [*captions, *pairs])
+            scores = evaluate(captions, trees[: len(captions)]) | attachment_scores(pairs, trees[len(captions) :])
+            rows["results"] += as_rows((name, "counts", variant, split, 0), scores)
             rows["bounds"] += as_rows((name, "best_binary", variant, split), ceilings(captions))
             counts = Counter(
                 (label, span[1] - span[0])
@@ -101,7 +106,8 @@ class Study(Comparisons):
             rows["constituents"] += [(name, variant, split, *key, n) for key, n in sorted(counts.items())]
         self.record_untrained(rows)
         results = read_results(self.settings.out_folder)
-        return results[results.system.isin(TRIVIAL_TREES) & (results.corpus == name) & results.seed.isin(seeds)]
+        asked = (results.system.isin(TRIVIAL_TREES) & results.seed.isin(seeds)) | (results.system == "counts")
+        return results[asked & (results.corpus == name)]
 
     def record_region_bounds(self) -> pd.DataFrame:
         """Score the largest box and the best region of each phrase."""
