@@ -40,7 +40,8 @@ class Labelled(Cliora):
 
     def label_loss(self, state: ForwardPass, keys: Tensor) -> Tensor:
         """Of the regions' `keys` [B, M, D], as the mean over images of the mean over their named regions."""
-        assert (labels := state.batch.labels) is not None
+        labels = state.batch.labels
+        assert labels is not None
         # The batch's distinct names, in a fixed number of places, so that the device need not say how many there are.
         ids, words = labels.clamp_min(0), self.config.vocabulary_size  # <unk> is only ever a negative
         counts = keys.new_zeros(words).index_add(0, ids.flatten(), keys.new_ones(ids.numel()))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class Neighbours:
-    """Counts of adjacent words, in batches of word ids [B, n]. A caption's edge counts as a word, with the id `edge`."""
+    """Counts of adjacent words, in batches of word ids [B, n]. A caption's edge is a word, with the id `edge`."""
 
     def __init__(self, captions: Sequence[Tensor], words: int) -> None:
         self.edge = words
