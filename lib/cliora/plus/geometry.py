@@ -3,7 +3,7 @@
 A word either refers to its best region, or may relate two others. A phrase's head is its first or its last word that
 refers. Where two phrases join, the two words at the joint say where the second head's region should lie from the
 first's, and the picture bears that out or not. Which words refer, which end is the head and what a word says of the
-layout are all learned by telling a caption's picture from another's, summed over its trees. See docs/attachment.md.
+layout are all learned by telling a caption's picture from another's, summed over its trees. See docs/model.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Which words head a phrase and which mean several things, learned from where they point in the training pictures.
 
-Nothing here reads a word's spelling or its position, so a reversed caption gets the same boxes. See docs/grounding.md.
+Nothing here reads a word's spelling or its position, so a reversed caption gets the same boxes. See docs/model.md.
 """
 
 import math
