@@ -162,6 +162,7 @@ def answers(model, store):
         ("v1/own", (Halved, ClioraPlus)),
         ("v2/cliora", (Cliora,)),
         ("v2/cliora_plus", (ClioraPlus,)),
+        ("v3/cliora_plus", (ClioraPlus,)),
     ],
 )
 def test_a_stored_model_has_its_class_and_parses_as_when_it_was_written(file, kinds, fixtures):
@@ -172,14 +173,19 @@ def test_a_stored_model_has_its_class_and_parses_as_when_it_was_written(file, ki
     assert tuple(expected) == answers(model, RegionStore(folder / "v1" / "regions.h5"))
 
 
-def test_a_version_2_state_resumes_and_version_3_results_open(fixtures, tmp_path):
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_a_stored_state_resumes(version, fixtures, tmp_path):
     folder = fixtures / "formats"
-    model = load_checkpoint(folder / "v2" / "cliora_plus.safetensors").model
+    model = load_checkpoint(folder / version / "cliora_plus.safetensors").model
     examples = Examples([[1, 2, 3], [2, 3, 1]], ["a", "b"], RegionStore(folder / "v1" / "regions.h5"))
-    state = shutil.copy(folder / "v2" / "state.safetensors", tmp_path)
+    state = shutil.copy(folder / version / "state.safetensors", tmp_path)
     first, second = train(model, examples, examples, Schedule(epochs=2, rate=0.1), state=state)
-    assert first["val_loss"] == json.loads((folder / "answers.json").read_text())["v2/state"] and second["epoch"] == 2
-    rows = Report(folder / "v3").rows(["cliora", "cliora_plus"])
+    assert first["val_loss"] == json.loads((folder / "answers.json").read_text())[f"{version}/state"]
+    assert second["epoch"] == 2 and model.teacher.is_fitted
+
+
+def test_version_3_results_open(fixtures):
+    rows = Report(fixtures / "formats" / "v3").rows(["cliora", "cliora_plus"])
     assert dict(zip(rows.label, rows.value, strict=True)) == {"CLIORA": 35.5, "CLIORA+": 55.5}
 
 

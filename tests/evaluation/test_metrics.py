@@ -34,6 +34,14 @@ def test_f1_and_recall_by_hand():
     )
 
 
+def test_a_long_subject_is_the_whole_first_constituent_of_five_words_or_more():
+    found = caption(6, ((0, 6), "S"), ((0, 5), "NP"))
+    missed = caption(8, ((0, 8), "S"), ((0, 6), "NP"), ((0, 5), "NP"))  # the shorter one is only part of it
+    short = caption(6, ((0, 6), "S"), ((0, 4), "NP"))
+    parses = [Parse(((0, 6), (0, 5))), Parse(((0, 8), (0, 5))), Parse(((0, 6), (0, 4)))]
+    assert evaluate([found, missed, short], parses)["long_subject_recall"] == 50
+
+
 def test_the_ceiling_is_the_best_of_all_binary_trees():
     reference = caption(6, ((0, 6), "S"), ((1, 4), "NP"), ((4, 6), "PP"))
     trees = set(trivial_parses([reference] * 3000, "random"))
