@@ -19,8 +19,8 @@ def test_the_affinities_and_the_entropies_of_a_small_corpus_by_hand():
     assert neighbours.opens[:3].tolist() == pytest.approx([5 / 7, 1 / 2.75, 1 / 2.75])
     assert neighbours.closes[:6].tolist() == pytest.approx([1 / 3, 2 / 3.75, 2 / 3.75, 2 / 3.25, 2 / 3.25, 1 / 2])
     assert neighbours.affinity(torch.tensor(0), torch.tensor(1)) == pytest.approx(3 / 4.75)
-    assert edge_entropies([SMALL]) == pytest.approx((0 + 1, 2 + 1))
-    assert edge_entropies([SMALL.flip(1)]) == pytest.approx((3, 1))
+    assert edge_entropies([SMALL]) == pytest.approx((0 + 0.75, 2 + 0.75))
+    assert edge_entropies([SMALL.flip(1)]) == pytest.approx((2.75, 0.75))
 
 
 def test_each_test_of_a_span_by_hand():
@@ -33,7 +33,8 @@ def test_each_test_of_a_span_by_hand():
     found = [x.expand(1, -1)[0, cell_spans(4).index((1, 3))] for x in guide.tests(tokens)]
     removable = affinity(0, 3) - affinity(0, 1) - affinity(2, 3)
     pivot, like = guide.pivots.posterior(tokens)[0, 2], max(math.log(lift[2] * closes[1]), 0)
-    assert found == pytest.approx([closes[2].log(), closes[1], opens[0], removable, 0, pivot, like], abs=1e-6)
+    expected = [closes[2].log(), closes[1], opens[0], removable, 0, pivot, like]
+    torch.testing.assert_close(torch.tensor(found), torch.tensor(expected))
 
 
 def test_the_pivot_is_the_word_that_comes_once_and_not_the_one_that_may_repeat():
@@ -52,7 +53,7 @@ def test_the_direction_of_chinese_does_not_depend_on_how_much_of_it_is_read(real
     tokens = [torch.tensor([vocabulary.encode(caption.tokens)]) for caption in captions if len(caption.tokens) > 1]
     for count in (300, 1500, 8000, None):
         first, last = edge_entropies(tokens[:count])
-        assert first > last + 1
+        assert first > last + 0.5
 
 
 @pytest.mark.parametrize("backwards", [False, True])

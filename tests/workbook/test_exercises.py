@@ -145,6 +145,12 @@ ANSWERS = {
         ),
         Answer("plot_recall", "assert 'seeds 0, 1, 2' in figures.plot_recall_by_label(report).get_label()"),
     ),
+    "plus": (
+        ALL,
+        Answer(code="$1\nassert 'compact' in $2.markdown()"),
+        Answer("^both = ", "assert study.model('diora_plus').teacher is None and settings.mirror"),
+        Answer("^phrases, ", edit=(r"tail = .*((?s:.*))\n +np.testing.*", r"tail = 0.03\1")),
+    ),
 }
 
 
@@ -202,7 +208,7 @@ def test_every_exercise_can_be_done(name, notebook):
     if name == "figures":
         for earlier in ("diora", "cliora"):
             notebook(earlier).run("^study.train", "seeds = '0,1,2'")
-    own.run(first)
+    own.run(first, "additions = 'no_prior'" if name == "plus" else "")
     for text, answer in zip(own.exercises(), answers, strict=True):
         pieces = re.findall("`(.+?)`", text)
         given = "\n".join([*(piece for piece in pieces if re.match(r"\w+ = ", piece)), answer.given]).strip()

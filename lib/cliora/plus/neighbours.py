@@ -7,6 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# The outermost word alone is unsteady where captions are of two kinds. Were the next to count as much, "a dog sees a
+# cat" would look alike from both ends.
+_NEXT = 0.75
+
 
 class Neighbours:
     """Counts of adjacent words, in batches of word ids [B, n]. A caption's edge is a word, with the id `edge`."""
@@ -40,7 +44,7 @@ class Neighbours:
 
 
 def edge_entropies(captions: Sequence[Tensor]) -> tuple[float, float]:
-    """In bits, the entropy of the first word plus that of the second, and the same for the last two.
+    """How varied the captions' two edges are, in bits: the entropy of the outermost word, and most of the next one's.
 
     Function words are few, and stand at one edge of their phrases: "a" begins an English one, and a particle ends a
     Japanese one. Phrases branch towards the other edge, whose words are the more varied.
@@ -50,4 +54,4 @@ def edge_entropies(captions: Sequence[Tensor]) -> tuple[float, float]:
         counts = torch.cat([tokens[:, position] for tokens in captions]).bincount()
         return float(torch.special.entr(counts / counts.sum()).sum()) / math.log(2)
 
-    return bits(0) + bits(1), bits(-1) + bits(-2)
+    return bits(0) + _NEXT * bits(1), bits(-1) + _NEXT * bits(-2)
