@@ -91,6 +91,17 @@ def test_every_parameter_is_documented_as_it_is_declared():
     assert runpy.run_path(str(ROOT / "tools" / "parameter_tables.py"))["renewed"](page) == page
 
 
+def test_the_manual_stays_short():
+    pages = [re.sub(r"<!-- table: \w+ -->\n(\|.*\n)*", "", page.read_text()) for page in ROOT.glob("docs/*.md")]
+    assert sum(len(page.split()) for page in pages) <= 10_000  # as wc counts them, less the generated tables
+
+
+def test_the_readmes_figures_are_those_of_the_results_page():
+    figures = r"\| (\d+\.\d(?: ± \d+\.\d)?)(?= \|)"
+    readme, results = (set(re.findall(figures, (ROOT / name).read_text())) for name in ("README.md", "docs/results.md"))
+    assert readme and readme <= results
+
+
 def test_every_link_in_the_docs_leads_somewhere():
     for page in (ROOT / "README.md", ROOT / "data/README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("lib/**/*.md")):
         for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):

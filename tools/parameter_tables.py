@@ -1,13 +1,15 @@
-"""Write the tables of docs/parameters.md from the parameters' declarations.
+"""Write the tables of docs/parameters.md from the declarations of the commands, parameters and presets.
 
 Usage: python tools/parameter_tables.py
 """
 
+import argparse
 import re
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from cliora.cli import _parser
 from cliora.models import FORMULATIONS
 from cliora.plus import PlusConfig
 from cliora.systems import SYSTEMS
@@ -15,13 +17,16 @@ from cliora.systems.parameters import FORMULATION, Parameters
 from cliora.workbook import Settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
+PRESETS = ("quick", "laptop", "overnight", "paper")
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return (
-        f"{value:g}" if isinstance(value, int | float) else f"`{value if isinstance(value, str) else ','.join(value)}`"
+        f"{value:g}"
+        if isinstance(value, int | float)
+        else f"`{value if isinstance(value, str) else ','.join(map(str, value))}`"
     )
 
 
@@ -41,19 +46,50 @@ def _declared(config_type: Any) -> list[Any]:
 
 
 def _plus() -> str:
-    lines = [[f"`{own.name}`", _cell(own.default), own.metadata["meaning"]] for own in _declared(PlusConfig)[::-1]]
-    return _markdown([["Field", "Default", "Meaning"], *lines])
+    lines = [["Field", "Default", "Meaning", "Only in decoding"]]
+    for own in _declared(PlusConfig)[::-1]:
+        decoding = "yes" if own.metadata.get("decoding") else ""
+        lines.append([f"`{own.name}`", _cell(own.default), own.metadata["meaning"], decoding])
+    return _markdown(lines)
 
 
 def _sizes() -> str:
-    presets = ("quick", "laptop", "overnight", "paper")
-    lines = [["System", *(f"`{preset}`" for preset in presets)]]
+    lines = [["System", *(f"`{preset}`" for preset in PRESETS)]]
     for system in (SYSTEMS[name] for name in ("vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
-        plans = [system.plan(Settings(data="corpus", preset=preset)) for preset in presets]
+        plans = [system.plan(Settings(data="corpus", preset=preset)) for preset in PRESETS]
         values = [plan.acting | plan.schedule for plan in plans]
         names = [*(field.name for field in _declared(system.model.config_type)), "epochs", "rate", "batch_size"]
         cells = ([f"{name} {_cell(own[name])}" for name in names if name in own] for own in values)
         lines.append([f"`{system.model.kind}`", *map(", ".join, cells)])
+    return _markdown(lines)
+
+
+def _presets() -> str:
+    columns = {f"`{preset}`": {"data": "corpus", "preset": preset} for preset in PRESETS}
+    columns["`laptop`, built-in scenes"] = {"preset": "laptop"}
+    settings = [Settings(**given) for given in columns.values()]
+    released = [Settings(**given, formulation="released") for given in columns.values()]
+    lines = [["", *columns]]
+    for name in ("dim", "batch_size", "plateau", "train_captions", "seeds", "categories", "score_rate"):
+        lines.append([f"`{name}`", *("all" if (x := getattr(own, name)) is None else _cell(x) for own in settings)])
+    for system in (SYSTEMS[name] for name in ("diora", "cliora", "diora_plus", "cliora_plus")):
+        schedules = [system.plan(own).schedule for own in settings]
+        cells = (", ".join(_cell(own[name]) for name in ("epochs", "rate", "max_length")) for own in schedules)
+        lines.append([f"{system.label}: epochs, rate, `max_length`", *cells])
+    rates = (f"{own.diora_rate:g}, {own.cliora_rate:g}" for own in released)
+    return _markdown([*lines, ["DIORA's and CLIORA's rates under `released` and `printed`", *rates]])
+
+
+def _commands() -> str:
+    (commands,) = (action.choices for action in _parser()._actions if isinstance(action, argparse._SubParsersAction))
+    lines = [["Command", "Argument", "Meaning"]]
+    for name, command in commands.items():
+        lines.append([f"**`cliora {name}`**", "", command.description])
+        for action in (own for own in command._actions if own.dest != "help"):
+            values = [action.metavar] if isinstance(action.metavar, str) else action.metavar or []
+            usage = " ".join([*action.option_strings, *values]).replace("|", "` or `")
+            meaning = ": ".join(filter(None, [", ".join(map(_cell, action.choices or ())), action.help]))
+            lines.append(["", f"`{usage}`", meaning.replace("<", "&lt;")])
     return _markdown(lines)
 
 
@@ -80,6 +116,8 @@ def tables() -> dict[str, str]:
             [f"`{name}`" for name in forms],
             {name: [_cell(form[name]) for form in forms.values()] for name in FORMULATION},
         ),
+        "commands": _commands(),
+        "presets": _presets(),
         "plus": _plus(),
         "sizes": _sizes(),
     }
