@@ -89,7 +89,7 @@ def _commands() -> str:
             values = [action.metavar] if isinstance(action.metavar, str) else action.metavar or []
             usage = " ".join([*action.option_strings, *values]).replace("|", "` or `")
             meaning = ": ".join(filter(None, [", ".join(map(_cell, action.choices or ())), action.help]))
-            lines.append(["", f"`{usage}`", meaning.replace("<", "&lt;")])
+            lines.append(["", f"`{usage}`", re.sub(r"--[\w-]+|[\w:/]*<\w+>", r"`\g<0>`", meaning)])
     return _markdown(lines)
 
 
