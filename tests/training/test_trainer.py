@@ -253,3 +253,9 @@ def test_any_optimiser_scheduler_and_curriculum_are_followed_and_resumed(optimis
         train(first, text, text, schedule, state=tmp_path / "state", callback=interrupt)
     train(resumed, text, text, schedule, state=tmp_path / "state")
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("optimiser", [partial(torch.optim.Adam, lr=1e-3), lambda groups: torch.optim.SGD(groups, 0.3)])
+def test_an_optimisers_own_rate_is_refused_and_not_passed_over(optimiser, make_model):
+    with pytest.raises(InputError, match="give the learning rate as rate"):
+        Stepper(make_model("default"), replace(SCHEDULE, optimiser=optimiser))

@@ -1,5 +1,6 @@
 """How a model is trained."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 
+from cliora.errors import InputError
 from cliora.models import parameter
 
 
@@ -49,8 +51,18 @@ class Schedule:
             for own in sorted(set(map(factor, weights)))
         ]
         if callable(self.optimiser):
-            return self.optimiser(groups)
+            return _own_optimiser(self.optimiser, groups)
         options: dict[str, Any] = {"weight_decay": self.weight_decay, "fused": True}
         if self.optimiser == "sgd":
             return torch.optim.SGD(groups, momentum=self.momentum, **options)
         return torch.optim.Adam(groups, betas=(self.momentum, 0.999), **options)
+
+
+def _own_optimiser(make: Callable, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    """The `groups` bring their rates, so one that `make` gives to the optimiser would silently be passed over."""
+    optimiser = make(groups)
+    usual = inspect.signature(type(optimiser)).parameters.get("lr")
+    changed = usual and usual.default not in (usual.empty, optimiser.defaults.get("lr"))
+    if changed or "lr" in getattr(make, "keywords", ()):
+        raise InputError("optimiser: its lr would not act; leave that out, and give the learning rate as rate")
+    return optimiser

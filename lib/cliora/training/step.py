@@ -1,6 +1,7 @@
 """One optimisation step, on whatever devices there are. The trainer and the benchmark both take it."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -16,7 +17,7 @@ from cliora.training.schedule import Schedule
 
 
 class Stepper:
-    """The optimiser, gradient clipping and the running mean of the weights, around a model on its device."""
+    """The optimiser, its rate, gradient clipping and the running mean of the weights, around a model on its device."""
 
     def __init__(self, model: Model, schedule: Schedule) -> None:
         self.model, self.schedule, self.steps = model, schedule, 0
@@ -28,9 +29,19 @@ class Stepper:
             keep_freed_memory()
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.optimiser = schedule.optimiser_of(self.weights, model.rate_factor)
+        self.scheduler: Any = None
         self.means = {name: weight.detach().clone() for name, weight in self.weights.items() if schedule.averaging}
         # Ablations, and one-word captions, leave some weights without a gradient.
         self.module = DistributedDataParallel(model, find_unused_parameters=True) if world_size() > 1 else model
+
+    def start_at(self, step: int, steps: int) -> None:
+        """Begin, or resume, at `step` of a run's `steps`. The schedule's `scheduler` is made, and brought that far."""
+        self.steps = step
+        if self.schedule.scheduler:
+            self.scheduler = self.schedule.scheduler(self.optimiser, steps)
+            with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+                for _ in range(step):
+                    self.scheduler.step()
 
     def losses(self, batch: Any, *, training: bool) -> Losses:
         share_busy_cores()
@@ -60,11 +71,15 @@ class Stepper:
             self.weights[name].copy_(mean)
             mean.copy_(own)
 
-    def __call__(self, batch: Any) -> Losses:
-        """Take a step, and do not wait for the device. The losses are detached: a live graph would hold memory.
+    def __call__(self, batch: Any, epochs: float | None = None) -> Losses:
+        """Take a step, at the rate for so many `epochs` if they are given, and do not wait for the device.
 
-        A gradient that is not finite never reaches the weights. It makes the total NaN, for the caller to find.
+        The losses are detached: a live graph would hold memory. A gradient that is not finite never reaches the
+        weights. It makes the total NaN, for the caller to find.
         """
+        if epochs is not None and not self.scheduler:
+            for group in self.optimiser.param_groups:
+                group["lr"] = group["factor"] * self.schedule.rate_at(epochs)
         found = []
 
         def differentiate() -> Any:
@@ -79,6 +94,8 @@ class Stepper:
             return total
 
         self.optimiser.step(differentiate)  # L-BFGS calls it several times
+        if self.scheduler:
+            self.scheduler.step()
         self.steps += 1
         share = max(1 - self.schedule.averaging, 4 / (self.steps + 3))  # early on, the mean forgets faster
         for name, mean in self.means.items():

@@ -3,10 +3,8 @@
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -24,6 +22,9 @@ from cliora.training.step import Stepper
 
 _ESTIMATE_BATCH = 128
 _UNREAD_STEPS = 50  # the losses stay on the device for so long, so that no step waits for the one before
+Figures = dict[str, float]
+Monitor = Callable[[Any], Figures]
+Callback = Callable[[int, Figures], object]
 
 
 class Data(Protocol):
@@ -46,8 +47,8 @@ def train(
     schedule: Schedule,
     *,
     state: str | Path | None = None,
-    monitor: Callable[[Any], dict[str, float]] | None = None,
-    callback: Callable[[int, dict[str, float]], object] | None = None,
+    monitor: Monitor | None = None,
+    callback: Callback | None = None,
     name: str = "training",
     points: int = 1,
 ) -> list[Epoch]:
@@ -81,113 +82,129 @@ def train(
             raise InputError(f"{state}: holds {len(history)} epochs, more than the {schedule.epochs} asked for")
         log.info("%s: resuming after epoch %d", name, len(history))
 
-    steps = [len(_epoch_plan(training, schedule, epoch)[0]) for epoch in range(1, schedule.epochs + 1)]
-    stepper.steps = sum(steps[: len(history)])
-    scheduler = schedule.scheduler and _scheduler_at(stepper, schedule.scheduler(stepper.optimiser, sum(steps)))
-    progress = Progress(name, sum(steps), stepper.steps)
-    tell = callback if callback and rank() == 0 else lambda step, figures: None
-
-    def validate() -> Epoch:
-        """On the same batches and negatives every time, and without a trace in the training's random numbers."""
-        rng, losses = np.random.default_rng(0), []
-        plan = validation.plan(schedule.batch_size, schedule.max_length, rng)
-        with stepper.averaged(), torch.random.fork_rng([stepper.device] * (stepper.device.type == "cuda")):
-            for indices in plan:
-                with _naming_lack_of_memory(batch := validation.draw(indices, training, schedule, rng), len(indices)):
-                    losses.append(stepper.losses(batch, training=False))
-            figures = _means(_read(losses, "val"), plan)
-            if not math.isfinite(figures["val_loss"]):
-                raise ClioraError("the validation loss is not finite; try a lower learning rate")
-            figures |= monitor(model) if monitor and rank() == 0 else {}
-        tell(stepper.steps, figures)
-        return figures
-
-    def estimate() -> None:
-        rng = np.random.default_rng([schedule.seed, 0])
-        plan = training.plan(_ESTIMATE_BATCH, sys.maxsize, rng)  # whatever their length
-        with stepper.averaged(), torch.random.fork_rng([]), torch.no_grad():
-            torch.default_generator.manual_seed(schedule.seed)  # alike in every process
-            model.eval().estimate(training.draw(indices, training, schedule, rng) for indices in plan)
-
-    def step(batch: Any, epochs: float) -> Losses:
-        for group in () if scheduler else stepper.optimiser.param_groups:
-            group["lr"] = group["factor"] * schedule.rate_at(epochs)
-        losses = stepper(batch)
-        if scheduler:
-            scheduler.step()
-        return losses
-
-    def run_epoch(epoch: int) -> tuple[Epoch, list[Epoch]]:
-        """Its times and mean losses, and the validations within it."""
-        started, loading, paused = time.perf_counter(), 0.0, 0.0
-        plan, rng, seed = _epoch_plan(training, schedule, epoch)
-        torch.manual_seed(seed + rank())
-        size, before = len(plan), (epoch - 1) * len(plan)
-        marks = {size * point // points for point in range(points)} - ({0} if epoch > 1 or points == 1 else set())
-        within, taken = [], list[dict[str, float]]()
-        for first, last in pairwise(sorted({*marks, *range(0, size, _UNREAD_STEPS), size})):
-            unread = []
-            for number in range(first, last):
-                epochs, drawing = (before + number) / size, time.perf_counter()
-                batch = training.draw(plan[number], training, schedule, rng)
-                loading += time.perf_counter() - drawing
-                if model.is_due(epochs):
-                    estimate()
-                if number in marks:
-                    pausing = time.perf_counter()
-                    within.append({"epoch": epochs} | validate())
-                    paused += time.perf_counter() - pausing
-                with _naming_lack_of_memory(batch, len(plan[number])):
-                    unread.append(step(batch, epochs))
-                progress.advance(loss=taken[-1]["train_loss"] if taken else None)
-            for number, figures in enumerate(_read(unread, "train"), stepper.steps - len(unread) + 1):
-                taken.append(_finite(figures))
-                tell(number, dict(figures))
-        times = {"epoch": epoch, "seconds": time.perf_counter() - started - paused, "loading_seconds": loading}
-        return times | _means(taken, plan), within
-
+    loop = _Loop(stepper, training, validation, monitor, callback, name, finished=len(history))
     for epoch in range(len(history) + 1, schedule.epochs + 1):
         if _has_levelled(history, schedule.plateau):
             log.info("%s: the validation loss has stopped falling", name)
             break
         try:
-            trained, within = run_epoch(epoch)
-            record = trained | (held_out := validate())
+            trained, held_out = loop.run_epoch(epoch, points), loop.validate()
         except InputError:
             raise
         except ClioraError as error:
             raise ClioraError(f"{name}, epoch {epoch}: {error}. Finished epochs are kept.") from error
+        record = trained | held_out
         if record["val_loss"] < _lowest(history, record):
             with stepper.averaged():
                 best = {key: value.detach().cpu().clone() for key, value in changing(model).items()}
-        history.append(record | ({"within": within} if within else {}))
+        history.append(record)
         if state is not None and rank() == 0:
             save_state(Path(state), stepper, data, history, best)
         shown = ["train_loss", "val_loss", *(key for key in held_out if f"train_{key[4:]}" not in trained)]
-        progress.report(f"epoch {epoch}/{schedule.epochs}, " + ", ".join(f"{key} {record[key]:.2f}" for key in shown))
+        figures = ", ".join(f"{key} {record[key]:.2f}" for key in shown)
+        loop.progress.report(f"epoch {epoch}/{schedule.epochs}, {figures}")
     model.load_state_dict(best, strict=False)
     model.eval()
     return history
 
 
-def _epoch_plan(training: Data, schedule: Schedule, epoch: int) -> tuple[list[list[int]], np.random.Generator, int]:
-    """An epoch's batches, the generator to draw them with, and torch's seed.
+class _Loop:
+    """The passes of one run over its two splits, after so many `finished` epochs."""
 
-    All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
-    """
-    rng = np.random.default_rng([schedule.seed, epoch])
-    seed, plan = int(rng.integers(1 << 31)), training.plan(schedule.batch_size, schedule.max_length, rng)
-    if schedule.curriculum and not (plan := list(schedule.curriculum(epoch, plan, training))):
-        raise InputError(f"the curriculum leaves no batch in epoch {epoch}")
-    return plan, rng, seed
+    def __init__(
+        self,
+        stepper: Stepper,
+        training: Data,
+        validation: Data,
+        monitor: Monitor | None,
+        callback: Callback | None,
+        name: str,
+        finished: int,
+    ) -> None:
+        self.stepper, self.model, self.schedule = stepper, stepper.model, stepper.schedule
+        self.training, self.validation = training, validation
+        self.monitor, self.callback = (monitor, callback) if rank() == 0 else (None, None)
+        steps = [len(self.plan(epoch)[0]) for epoch in range(1, self.schedule.epochs + 1)]
+        stepper.start_at(sum(steps[:finished]), sum(steps))
+        self.progress = Progress(name, sum(steps), stepper.steps)
+        self.unread: list[Losses] = []  # of the latest steps, still on the device
+        self.read: list[Figures] = []  # of this epoch's steps before them
 
+    def plan(self, epoch: int) -> tuple[list[list[int]], np.random.Generator, int]:
+        """An epoch's batches, the generator to draw them with, and torch's seed.
 
-def _scheduler_at(stepper: Stepper, scheduler: Any) -> Any:
-    """`scheduler`, after the steps of a run that resumes."""
-    with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
-        for _ in range(stepper.steps):
-            scheduler.step()
-    return scheduler
+        All of an epoch's randomness follows from the seed and the epoch, so resuming needs no other state.
+        """
+        schedule, rng = self.schedule, np.random.default_rng([self.schedule.seed, epoch])
+        seed, plan = int(rng.integers(1 << 31)), self.training.plan(schedule.batch_size, schedule.max_length, rng)
+        if schedule.curriculum and not (plan := list(schedule.curriculum(epoch, plan, self.training))):
+            raise InputError(f"the curriculum leaves no batch in epoch {epoch}")
+        return plan, rng, seed
+
+    def run_epoch(self, epoch: int, points: int) -> Epoch:
+        """Take a step on each batch. Returns the times, the mean losses, and any validations ``within`` the epoch."""
+        started, loading, validating = time.perf_counter(), 0.0, 0.0
+        plan, rng, seed = self.plan(epoch)
+        torch.manual_seed(seed + rank())
+        marks = {len(plan) * point // points for point in range(points)}
+        if epoch > 1 or points == 1:  # only the first epoch's curve has a point before any step
+            marks.discard(0)
+        within, self.read = [], []
+        for number, indices in enumerate(plan):
+            epochs, drawing = ((epoch - 1) * len(plan) + number) / len(plan), time.perf_counter()
+            batch = self.training.draw(indices, self.training, self.schedule, rng)
+            loading += time.perf_counter() - drawing
+            if number in marks or len(self.unread) == _UNREAD_STEPS:
+                self.read_losses()
+            if self.model.is_due(epochs):
+                self.estimate()
+            if number in marks:
+                paused = time.perf_counter()
+                within.append({"epoch": epochs} | self.validate())
+                validating += time.perf_counter() - paused
+            with _naming_lack_of_memory(batch, len(indices)):
+                self.unread.append(self.stepper(batch, epochs))
+            self.progress.advance(loss=self.read[-1]["train_loss"] if self.read else None)
+        self.read_losses()
+        times = {"epoch": epoch, "seconds": time.perf_counter() - started - validating, "loading_seconds": loading}
+        return times | _means(self.read, plan) | ({"within": within} if within else {})
+
+    def read_losses(self) -> None:
+        """Fetch the `unread` losses, and stop if one is not finite."""
+        for step, figures in enumerate(_on_host(self.unread, "train"), self.stepper.steps - len(self.unread) + 1):
+            if not math.isfinite(figures["train_loss"]):
+                parts = ", ".join(f"{key.removeprefix('train_')} {x:.4g}" for key, x in [*figures.items()][1:])
+                raise ClioraError(f"the loss or its gradient is not finite ({parts}); try a lower learning rate")
+            self.read.append(figures)
+            if self.callback:
+                self.callback(step, dict(figures))
+        self.unread = []
+
+    def validate(self) -> Figures:
+        """On the same batches and negatives every time, and without a trace in the training's random numbers."""
+        stepper, rng, losses = self.stepper, np.random.default_rng(0), []
+        plan = self.validation.plan(self.schedule.batch_size, self.schedule.max_length, rng)
+        with stepper.averaged(), torch.random.fork_rng([stepper.device] * (stepper.device.type == "cuda")):
+            for indices in plan:
+                batch = self.validation.draw(indices, self.training, self.schedule, rng)
+                with _naming_lack_of_memory(batch, len(indices)):
+                    losses.append(stepper.losses(batch, training=False))
+            figures = _means(_on_host(losses, "val"), plan)
+            if not math.isfinite(figures["val_loss"]):
+                raise ClioraError("the validation loss is not finite; try a lower learning rate")
+            figures |= self.monitor(self.model) if self.monitor else {}
+        if self.callback:
+            self.callback(stepper.steps, dict(figures))
+        return figures
+
+    def estimate(self) -> None:
+        """Let the model fit what it does not learn by gradient, on the training captions of every length."""
+        rng = np.random.default_rng([self.schedule.seed, 0])
+        plan = self.training.plan(_ESTIMATE_BATCH, sys.maxsize, rng)
+        batches = (self.training.draw(indices, self.training, self.schedule, rng) for indices in plan)
+        with self.stepper.averaged(), torch.random.fork_rng([]), torch.no_grad():
+            torch.default_generator.manual_seed(self.schedule.seed)  # alike in every process
+            self.model.eval().estimate(batches)
 
 
 @contextmanager
@@ -201,23 +218,16 @@ def _naming_lack_of_memory(batch: Any, size: int) -> Iterator[None]:
         raise ClioraError(f"out of memory on {size} {what}; lower batch_size or max_length") from error
 
 
-def _read(batches: Sequence[Losses], split: str) -> list[dict[str, float]]:
-    """The losses of several batches, in one transfer from the device."""
+def _on_host(batches: Sequence[Losses], split: str) -> list[Figures]:
+    """The losses of several batches, each total first, in one transfer from the device."""
     named = [{"loss": losses.total} | losses.parts for losses in batches]
-    values = iter(torch.stack([loss.reshape(()) for own in named for loss in own.values()]).tolist())
+    values = iter(torch.stack([loss.reshape(()) for own in named for loss in own.values()]).tolist() if named else ())
     return [{f"{split}_{key}": next(values) for key in own} for own in named]
 
 
-def _finite(figures: dict[str, float]) -> dict[str, float]:
-    if not math.isfinite(figures["train_loss"]):
-        parts = ", ".join(f"{key.removeprefix('train_')} {x:.4g}" for key, x in figures.items() if key != "train_loss")
-        raise ClioraError(f"the loss or its gradient is not finite ({parts}); try a lower learning rate")
-    return figures
-
-
-def _means(batches: Sequence[dict[str, float]], plan: Sequence[list[int]]) -> dict[str, float]:
+def _means(batches: Sequence[Figures], plan: Sequence[list[int]]) -> Figures:
     """Of each loss, per example."""
-    sums: dict[str, float] = {}
+    sums: Figures = {}
     for figures, indices in zip(batches, plan, strict=True):
         sums |= {key: sums.get(key, 0) + loss * len(indices) for key, loss in figures.items()}
     return {key: total / sum(map(len, plan)) for key, total in sums.items()}
