@@ -37,7 +37,7 @@ def test_the_core_imports_no_room():
 
 def test_the_papers_model_and_the_core_stay_small():
     assert lines(LIBRARY / "models" / "cliora.py") <= 200
-    assert lines(*(path for package in CORE for path in (LIBRARY / package).glob("*.py"))) <= 2680
+    assert lines(*(path for package in CORE for path in (LIBRARY / package).glob("*.py"))) <= 2600
 
 
 def test_our_additions_use_nothing_private_of_the_papers_model():

@@ -135,7 +135,7 @@ def test_the_metrics_import_no_corpus_and_no_model(run_python):
     done = run_python("""
         import sys
         sys.modules.update(dict.fromkeys("torch cliora.corpus cliora.regions cliora.apply".split()))
-        import cliora.evaluation.analysis, cliora.evaluation.attachment
+        import cliora.analysis, cliora.evaluation.attachment
     """)
     assert done.returncode == 0, done.stderr[-2000:]
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from cliora import InputError, Parse
+from cliora.analysis.nesting import nesting_scores, parent_phrases
 from cliora.corpus import Caption, Phrase
-from cliora.evaluation.nesting import nesting_scores, parent_phrases
 from cliora.figures import linked_trees
 from cliora.regions.patches import patch_regions
 from cliora.structure import tree_from_merges

@@ -158,6 +158,23 @@ def test_contextual_vectors_are_made_once_and_reach_their_words(study):
         study().train(SYSTEMS["diora"].vary("short", model=Short))
 
 
+def test_encoders_that_differ_only_in_their_state_do_not_share_vectors(study):
+    class Filled(Contextual):
+        value = 1.0
+
+        @classmethod
+        def contextual_vectors(cls, captions):
+            return [np.full((len(words), 2), cls.value) for words in captions]
+
+    class Doubled(Filled):
+        value = 2.0
+
+    own = study()
+    for model in (Filled, Doubled):
+        run = own._run(SYSTEMS["diora"].vary(model.__name__.lower(), model=model), 0)
+        assert (own.task.examples_of(run, "val").batch([0]).contextual == model.value).all()
+
+
 def test_the_example_reads_a_pretrained_encoder(study, real_data):
     assert study(systems=EXAMPLES / "own_word_vectors.py").model("contextual").config.contextual_dim == 384
 
@@ -176,6 +193,14 @@ def test_the_data_frames_add_up_to_the_reported_scores(study, split):
         assert 100 * phrases[f"right_{name}"].mean() == pytest.approx(reported[name, "grounding_accuracy"], 1e-4)
     assert 100 * phrases.recalled_cliora_plus.mean() == pytest.approx(reported["cliora_plus", "ccrr"], 1e-4)
     assert "right_diora" not in phrases and "f1_maf_star" not in captions
+
+
+def test_the_baselines_stand_beside_a_trained_system(study):
+    own, names = study(seeds="3"), ("left", "right", "random", "counts")
+    captions = own.by_caption("diora", *names)
+    reported = own.record_baselines().query("split == 'val' and variant == @own.settings.variant('right')")
+    for name, value in reported[reported.metric == "sentence_f1"].set_index("system").value[list(names)].items():
+        assert captions[f"f1_{name}"].mean() == pytest.approx(value, abs=0.01)
 
 
 def test_tensorboard_and_a_callback_get_the_curves(study, tmp_path):

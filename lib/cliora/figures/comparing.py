@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cliora.analysis.frames import SIZES
 from cliora.errors import InputError, unknown_name
-from cliora.evaluation.analysis import SIZES
 from cliora.figures.captions import HEADLINE, caption, headlines, priors, title_of
 from cliora.figures.latex import Typeset, escape
 from cliora.figures.report import Report, listed

@@ -5,10 +5,10 @@ from itertools import cycle
 from statistics import median
 from typing import NamedTuple
 
+from cliora.analysis.frames import crosses
 from cliora.boxes import merge
 from cliora.corpus import Caption
 from cliora.errors import InputError
-from cliora.evaluation.analysis import crosses
 from cliora.evaluation.metrics import hits, reference_spans
 from cliora.figures.pictures import GUESS
 from cliora.figures.style import PALETTE

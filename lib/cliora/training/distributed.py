@@ -8,7 +8,6 @@ gradient is that of one process on the joined batch, and no model or loss has to
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -46,20 +45,6 @@ def rank() -> int:
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
-
-
-@contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
-    """Join the other processes if ``torchrun`` started this one."""
-    if "WORLD_SIZE" not in os.environ:
-        yield
-        return
-    # The others wait while the first process scores the validation split.
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
 
 
 @contextmanager

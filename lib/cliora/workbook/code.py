@@ -110,11 +110,13 @@ class _Walk:
             return self.of_function(value)
         if isinstance(value, partial):
             return self.describe((value.func, value.args, tuple(value.keywords.items())))
+        if isinstance(value, MethodType):
+            return self.describe((value.__func__, value.__self__))
         if isinstance(value, ModuleType):
             return value.__name__
         if self.follows(type(value).__module__) or isinstance(value, SimpleNamespace | torch.nn.Module):
             return self.describe((type(value), tuple(getattr(value, "__dict__", {}).items())))
-        holders = {MethodType: "__func__", property: "fget", cached_property: "func"}
+        holders = {property: "fget", cached_property: "func"}
         wrapped = getattr(value, holders.get(type(value), "__wrapped__"), None)  # or a decorator's, or a cache's
         return [str(getattr(value, "__qualname__", type(value).__qualname__)), self.describe(wrapped)]
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cliora.analysis import nesting_scores
 from cliora.corpus import Caption
-from cliora.evaluation import evaluate, nesting_scores
+from cliora.evaluation import evaluate
 from cliora.evaluation.attachment import attachment_scores, attachment_tallies
 from cliora.evaluation.intervals import tally_by_image
 from cliora.structure import Parse

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from cliora import analysis
 from cliora.comparison.counts import counted_parses
 from cliora.corpus import Caption, Vocabulary
 from cliora.errors import InputError, unknown_name
@@ -20,7 +21,6 @@ from cliora.regions import RegionStore
 from cliora.structure import Parse
 from cliora.systems import System
 from cliora.training import Examples
-from cliora.workbook import frames
 from cliora.workbook.comparing import Comparisons
 from cliora.workbook.engine import list_skipped
 
@@ -63,12 +63,12 @@ class Study(Comparisons):
         return examples
 
     def by_caption(self, *names: str | System, split: str = "val", seed: int | None = None) -> pd.DataFrame:
-        """A row for each caption, with each system's tree and F1 side by side; see `frames.by_caption`."""
-        return frames.by_caption(*self._side_by_side(names, split, seed))
+        """A row for each caption, with each system's tree and F1 side by side; see `analysis.by_caption`."""
+        return analysis.by_caption(*self._side_by_side(names, split, seed))
 
     def by_phrase(self, *names: str | System, split: str = "val", seed: int | None = None) -> pd.DataFrame:
-        """A row for each boxed phrase, with each system's box, right or wrong, side by side; see `frames.by_phrase`."""
-        return frames.by_phrase(*self._side_by_side(names, split, seed))
+        """A row for each boxed phrase, with each system's box, right or wrong; see `analysis.by_phrase`."""
+        return analysis.by_phrase(*self._side_by_side(names, split, seed))
 
     def report(self) -> "Report":
         """The rows that the settings ask for, and those of the user's systems that this study has been given."""
@@ -124,10 +124,17 @@ class Study(Comparisons):
     def _side_by_side(self, names: tuple, split: str, seed: int | None) -> tuple[list[Caption], dict[str, list[Parse]]]:
         if split not in self.task.held_out:
             raise unknown_name("held-out split", split, self.task.held_out)
-        parses = {}
-        for own in names:
-            if own not in self.settings.prediction_files():
-                parses[getattr(own, "name", own)] = self.parses(own, split, seed)
-            elif not parses.setdefault(own, self._read_predictions(own).get(split, [])):
-                raise InputError(f"the predictions {own} do not cover the {split} split")
-        return self.corpus.splits[split], parses
+        return self.corpus.splits[split], {getattr(x, "name", x): self._any_parses(x, split, seed) for x in names}
+
+    def _any_parses(self, name: str | System, split: str, seed: int | None) -> list[Parse]:
+        """Of a trained system, an untrained baseline, or one of the `predictions`."""
+        splits = self.corpus.splits
+        if name == "counts":
+            return counted_parses(splits["train"], splits[split])
+        if isinstance(name, str) and name in TRIVIAL_TREES:
+            return trivial_parses(splits[split], name, self.settings.seeds[0] if seed is None else seed)
+        if isinstance(name, System) or name not in self.settings.prediction_files():
+            return self.parses(name, split, seed)
+        if not (parses := self._read_predictions(name).get(split)):
+            raise InputError(f"the predictions {name} do not cover the {split} split")
+        return parses

@@ -5,12 +5,18 @@ import os
 import pickle
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
+
+import torch
+import torch.distributed as dist
 
 from cliora.errors import ClioraError
 from cliora.progress import log, show_progress
 from cliora.storage import claim
-from cliora.training.distributed import process_group, rank
+from cliora.training.distributed import rank
 from cliora.workbook.launch import WATCH_PARENT
 from cliora.workbook.run import Run
 
@@ -38,6 +44,20 @@ def work(job_file: Path) -> None:
             if ours and not run.is_trained():
                 run.train(path)
                 _ = run.scored
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes if ``torchrun`` started this one."""
+    if "WORLD_SIZE" not in os.environ:
+        yield
+        return
+    # The others wait while the first process scores the validation split.
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def exit_with_parent() -> None:
