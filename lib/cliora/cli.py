@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from cliora import __version__
-from cliora.benchmark.commands import add_commands
+from cliora.benchmark.commands import add_commands, count
 from cliora.errors import ClioraError, InputError
 from cliora.progress import show_progress
 
@@ -46,12 +46,6 @@ def _notebooks(args: argparse.Namespace) -> dict[str, Any]:
     from cliora.workbook.runner import copy_notebooks
 
     return {"notebooks": list(map(str, copy_notebooks(args.folder)))}
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -98,10 +92,10 @@ def _parser() -> argparse.ArgumentParser:
     parse.add_argument("--split", help="parse only this split of a corpus")
     parse.add_argument("--format", choices=["json", "brackets", "release"], default="json")
     parse.add_argument("--marginals", action="store_true", help="add the probability of every span")
-    parse.add_argument("--top", type=_count, metavar="K", help="add the K likeliest trees")
+    parse.add_argument("--top", type=count, metavar="K", help="add the K likeliest trees")
     parse.add_argument("--entropy", action="store_true", help="add the entropy of the trees")
     parse.add_argument("--log-probability", action="store_true", help="add the caption's, under a PCFG")
-    parse.add_argument("--top-regions", type=_count, metavar="K", help="add each node's K best regions, with scores")
+    parse.add_argument("--top-regions", type=count, metavar="K", help="add each node's K best regions, with scores")
     parse.add_argument("--vectors", action="store_true", help="add the vector of every span")
     parse.add_argument("--device", default="auto", metavar="DEV")
     parse.add_argument("--detector-weights", type=Path, metavar="PATH", help="a local copy of the model's detector")

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from cliora import InputError, Parse
+from cliora.comparison.ensemble import choose_members
 from cliora.corpus import Caption, Constituent, Phrase
 from cliora.evaluation import evaluate, paired_gain
 from cliora.evaluation.intervals import gain_interval
 from cliora.structure import tree_from_merges
 from cliora.vlgrammar.scores import clustering_accuracy, retrieval
-from cliora.workbook.comparing import choose_members
 
 RIGHT, WRONG = Parse(tree_from_merges([1, 0])), Parse(tree_from_merges([0, 0]))
 

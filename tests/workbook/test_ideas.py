@@ -58,6 +58,15 @@ def test_fine_tuning_starts_as_the_file_gains_words_and_records_both_trainings(s
     assert not study(out=tmp_path / "second", dim=None, word_vectors=None, start=file).is_trained("cliora_plus")
 
 
+def test_a_models_name_does_not_grow_with_each_fine_tuning(study, tmp_path):
+    (own := study()).train("diora")
+    (file,), names = tmp_path.glob("out/models/diora*"), []
+    for _ in range(8):
+        names.append(f"diora-{own.settings.replace(start=file).variant('diora')}-seed0.safetensors")
+        file = shutil.copy(file, tmp_path / names[-1])
+    assert len(set(names)) == 8 and len(names[-1]) == len(names[0])
+
+
 def test_the_shipped_model_is_fine_tuned_on_other_features(study):
     own, shipped = study(systems=EXAMPLES / "fine_tuning.py", dim=None), load_checkpoint(SHIPPED_MODEL)
     tuned = own.checkpoint("tuned")
@@ -215,6 +224,12 @@ def test_tensorboard_and_a_callback_get_the_curves(study, tmp_path):
     assert steps == [*range(1, written.Scalars("val/loss")[-1].step + 1)]
     assert f"{folder.name!r}, {steps[-1]}, {{'val_loss': {epoch['val_loss']}" in (tmp_path / "watch.py.log").read_text()
     assert study().is_trained("diora")
+
+
+def test_a_callback_that_is_a_function_is_left_out_of_the_recorded_command(study):
+    steps = []
+    record = study(callback=lambda run, step, figures: steps.append(step)).checkpoint("diora").record
+    assert steps and "-p dim 8" in record["command"] and "-p callback" not in record["command"]
 
 
 def test_geometry_as_an_ablation_has_rows(study):

@@ -87,7 +87,7 @@ def from_pixels(scenes, tmp_path, monkeypatch):
             seen.append(len(images))
             return super().__call__(images, count)
 
-    monkeypatch.setattr("cliora.workbook.image_inputs.OwlVitExtractor", Counting)
+    monkeypatch.setattr("cliora.workbook.corpus_inputs.OwlVitExtractor", Counting)
     settings = Settings(data=scenes, out=tmp_path / "out", preset="quick", word_vectors="contexts", dim=8, max_length=8)
     return lambda: Study(settings), seen
 

@@ -41,7 +41,7 @@ def _check(args: argparse.Namespace) -> dict[str, Any]:
     return report
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
     return int(text)
@@ -51,16 +51,16 @@ def add_commands(command: Callable[[str, Any, str], argparse.ArgumentParser]) ->
     """`command` takes a name, an action and a summary, and returns that command's parser."""
     bench = command("bench", _bench, "time a whole training step of CLIORA, of CLIORA+ and with a textbook chart")
     bench.add_argument("--model", choices=_MODELS, action="append", help="only this; per_split is the paper's CLIORA")
-    bench.add_argument("--length", type=_count, default=20, metavar="N", help="words a caption (default: 20)")
-    bench.add_argument("--batch", type=_count, metavar="B", help="captions a step (default: 32; 5 with --pcfg)")
-    bench.add_argument("--dim", type=_count, default=400, metavar="D", help="size of a cell (default: 400)")
+    bench.add_argument("--length", type=count, default=20, metavar="N", help="words a caption (default: 20)")
+    bench.add_argument("--batch", type=count, metavar="B", help="captions a step (default: 32; 5 with --pcfg)")
+    bench.add_argument("--dim", type=count, default=400, metavar="D", help="size of a cell (default: 400)")
     bench.add_argument("--device", default="auto", metavar="DEV", help="auto, cpu, mps, cuda or cuda:<number>")
-    bench.add_argument("--steps", type=_count, default=5, help="timed steps, after warm-up (default: 5)")
+    bench.add_argument("--steps", type=count, default=5, help="timed steps, after warm-up (default: 5)")
     bench.add_argument("--backend", choices=["auto", "torch"], default="auto", help="torch: no fused kernels")
     bench.add_argument("--bf16", action="store_true", help="on CUDA, or a CPU with bf16 instructions")
     instead = bench.add_mutually_exclusive_group()
     instead.add_argument("--data", metavar="DIR", help="instead, time parsing and an epoch on this corpus")
-    instead.add_argument("--images", type=_count, metavar="N", help="instead, time an epoch over N random images")
+    instead.add_argument("--images", type=count, metavar="N", help="instead, time an epoch over N random images")
     instead.add_argument("--pcfg", action="store_true", help="instead, time an epoch of C-PCFG at its published size")
 
     check = command("check", _check, "compare each fast path of a device with float32 on the CPU, and time it")

@@ -25,7 +25,7 @@ class TextbookChart(Chart):
         batch, n, _ = leaves.shape
         h, s, splits = fuse(leaves, *seen) if fuse else leaves, leaves.new_zeros(batch, n), []
         for width in range(2, n + 1):
-            left, right = (cells.to(leaves.device) for cells in layout.children(n, width))
+            left, right = layout.children(n, width, leaves.device)
             vectors, scores, of_splits = self.mix(h[:, left], h[:, right], s[:, left] + s[:, right])
             h, s = torch.cat([h, fuse(vectors, *seen) if fuse else vectors], 1), torch.cat([s, scores], 1)
             splits.append(of_splits)

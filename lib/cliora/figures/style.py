@@ -133,8 +133,10 @@ def _fallbacks() -> tuple[str, ...]:
 
 
 @cache
-def _characters(*families: str) -> frozenset[str]:
-    return frozenset(chr(code) for name in families for code in get_font(findfont(name)).get_charmap())
+def characters(*families: str) -> frozenset[str]:
+    """Those that any of these fonts has."""
+    faces = (get_font(findfont(FontProperties(family=[name]))) for name in families)
+    return frozenset(chr(code) for face in faces for code in face.get_charmap())
 
 
 @cache
@@ -149,7 +151,7 @@ def _warn_of_missing_font() -> None:
 
 def text_width(text: str, size: float, family: str | None = None) -> float:
     """The points that one line takes, by default in the current font."""
-    if not text.isascii() and set(filter(str.isprintable, text)) - _characters(TIMES, *_fallbacks()):
+    if not text.isascii() and set(filter(str.isprintable, text)) - characters(TIMES, *_fallbacks()):
         _warn_of_missing_font()
     font = FontProperties(family=[family, *_fallbacks()] if family else fonts(), size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0.0

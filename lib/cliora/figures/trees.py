@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.transforms import Affine2D, ScaledTranslation, Transform, blended_transform_factory
 
 from cliora.errors import InputError
@@ -20,6 +19,7 @@ from cliora.figures.style import (
     SMALLEST,
     TIMES,
     WRONG,
+    characters,
     fonts,
     page,
     save_figure,
@@ -174,8 +174,7 @@ def _engine_note(letters: set[str]) -> str:
     """If there are `letters` that pdflatex lacks: the engine and the font to use, in the file and in pdflatex's log."""
     if not letters:
         return ""
-    faces = (get_font(findfont(FontProperties(family=[name]))) for name in fonts() if name != TIMES)
-    usable = [face.family_name for face in faces if all(face.get_char_index(ord(letter)) for letter in letters)]
+    usable = [name for name in fonts() if name != TIMES and letters <= characters(name)]
     preamble = rf"\usepackage{{forest,fontspec}}\setmainfont{{{usable[0] if usable else 'a font that has them'}}}"
     return (
         f"% pdflatex has no font for these words. Compile with xelatex, and this in the preamble:\n% {preamble}\n"

@@ -1,5 +1,6 @@
 """The ``variant`` column: the parameters that make a run differ from the preset's, and then the system's own name."""
 
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,7 +16,7 @@ _ORDER = (
     "text_encoder regions detector_weights region_count train_images"
 )
 _FILES = {"detector_weights": "detector", "text_encoder": "encoder", "word_vectors": "words", "extra_captions": "extra"}
-_FILES |= {"regions": "regions", "start": "start"}
+_FILES |= {"regions": "regions"}
 
 
 def variant_of(row: System | Untrained, parameters: Parameters) -> str:
@@ -58,6 +59,8 @@ def part_for(name: str, value: Any) -> str:
         return value
     if (name, value) == ("word_vectors", "random"):
         return "random_words"
+    if name == "start":  # a model's file is named after its variant, which would grow with each fine-tuning
+        return "start=" + re.sub(r"(?<=^.{30}).*(?=@\w{6}$)", "", short_name(value)).replace("+", "_")
     if name in _FILES:
         return f"{_FILES[name]}={short_name(value)}"
     if isinstance(value, tuple):

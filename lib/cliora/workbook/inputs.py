@@ -1,12 +1,16 @@
 """What a run on captions reads, and what it does with it. Each stage before training has a base class of its own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
+from cliora.analysis import nesting_scores
+from cliora.corpus import Caption
 from cliora.corpus.text import normalise
 from cliora.errors import InputError
 from cliora.evaluation import evaluate, protocol
+from cliora.evaluation.attachment import attachment_scores, attachment_tallies
+from cliora.evaluation.intervals import tally_by_image
 from cliora.models import Checkpoint, Model, Parser
 from cliora.progress import log
 from cliora.regions import RegionStore
@@ -17,25 +21,18 @@ from cliora.systems import System
 from cliora.systems.parameters import shaping
 from cliora.systems.starting import start_file, starting_point
 from cliora.training import Examples, predict
-from cliora.training.step import check_options
 from cliora.workbook.code import code_fingerprint
 from cliora.workbook.corpus_inputs import Sources
 from cliora.workbook.fine_tuning import take_over
-from cliora.workbook.image_inputs import ImageInputs
 from cliora.workbook.run import WATCHED, Run, Scored
-from cliora.workbook.scoring import scored
 from cliora.workbook.settings import Settings
 from cliora.workbook.word_inputs import WordInputs
 
 _SHAPING = frozenset(["trees", "text", "image_captions", "vectors", "encoder", "detector", "regions", "start"])
 
 
-class Inputs(ImageInputs, WordInputs):
+class Inputs(WordInputs):
     """Checks the settings against the machine and the files at once, and builds the rest when asked."""
-
-    def __init__(self, settings: Settings, shared: dict[Any, Any] | None = None) -> None:
-        super().__init__(settings, shared)
-        check_options(self.device, settings.processes, settings.bf16)
 
     def shape(self, settings: Settings) -> tuple:
         return tuple(getattr(settings, name) for name in shaping(_SHAPING))
@@ -176,3 +173,15 @@ class Inputs(ImageInputs, WordInputs):
             elif any(caption.phrases for caption in captions):
                 found[split] = scored(captions, self.parse(run, split, model))
         return found
+
+
+def scored(
+    captions: Sequence[Caption], parses: Sequence[Parse], pairs: Sequence[Caption] = (), of_pairs: Sequence[Parse] = ()
+) -> dict[str, Any]:
+    """The scores of a split and of its minimal `pairs`, with what intervals and the ensemble need."""
+    return {
+        "scores": evaluate(captions, parses) | nesting_scores(captions, parses) | attachment_scores(pairs, of_pairs),
+        "tallies": tally_by_image(captions, parses) | attachment_tallies(pairs, of_pairs),
+        "trees": [parse.spans for parse in parses],
+        "pair_trees": [parse.spans for parse in of_pairs],
+    }

@@ -30,11 +30,12 @@ def provenance(settings: Settings, device: torch.device) -> dict[str, Any]:
 
 
 def command_line(notebooks: Any, parameters: dict[str, Any]) -> str:
-    """The ``cliora run`` that has these notebooks and parameters."""
+    """The ``cliora run`` that has these notebooks and parameters, but for a function, which cannot be typed."""
     words = ["cliora", "run", *notebooks]
     for name, value in parameters.items():
         mark = ";" if name in ("systems", "predictions") else ","
-        words += ["-p", name, mark.join(map(str, value)) if isinstance(value, tuple) else str(value)]
+        if not callable(value):
+            words += ["-p", name, mark.join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return shlex.join(words)
 
 

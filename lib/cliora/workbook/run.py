@@ -29,8 +29,8 @@ from cliora.workbook.watching import watched
 
 # What these give is named by its content, so their code is no part of a run's.
 _NOT_TRAINING = (
-    *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.systems"),
-    *("cliora.workbook.settings", "cliora.workbook.provenance", "cliora.workbook.watching"),
+    *("cliora.corpus", "cliora.synthetic", "cliora.regions", "cliora.evaluation", "cliora.analysis"),
+    *("cliora.systems", "cliora.workbook.settings", "cliora.workbook.provenance", "cliora.workbook.watching"),
 )
 WATCHED = ("val_corpus_f1", "val_grounding_accuracy")  # the scores in the curves
 Scored = dict[str, dict[str, Any]]  # by held-out split: its ``scores``, and any other JSON to keep

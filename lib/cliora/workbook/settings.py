@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 
 from cliora.corpus.load import corpus_name
 from cliora.errors import InputError, unknown_name
-from cliora.progress import show_progress
+from cliora.progress import log, show_progress
 from cliora.systems import System, load_systems
 from cliora.systems.catalogue import (
     ABLATIONS,
@@ -162,9 +162,9 @@ class Settings(Parameters):
         """The swept values at each point of the parameter `sweep`."""
         return self._sweep().points
 
-    def swept_system(self, images: bool = True, system: System | None = None) -> System:
-        """`system`, or else the first that tells all the points apart."""
-        return self._sweep().system(images, system)
+    def swept_system(self, images: bool = True) -> System:
+        """The first that tells all the points apart."""
+        return self._sweep().system(images)
 
     def sweep_rows(self, system: System | None = None) -> pd.DataFrame:
         """The result rows of the parameter `sweep`, from the results folder alone, with a column for each name."""
@@ -235,8 +235,24 @@ def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     declared = assigned_names(cells[own[-1]])
     injected = {name for cell in cells[own[-1] :] if cell.startswith(_INJECTED) for name in assigned_names(cell)}
     check_names(injected, declared)
+    for name in sorted(declared - PARAMETERS):
+        log.warning("%r is no parameter of the workbook, so only your own cells can read it", name)
     names = (declared | injected) & PARAMETERS & namespace.keys()
     return Settings(**{name: namespace[name] for name in sorted(names)})
+
+
+def set_up(namespace: Mapping[str, Any]) -> Settings:
+    """The settings of the notebook whose ``globals()`` these are, as `read_parameters` gives them.
+
+    Figures and tables are then sized for the parameter `venue` or, without it, for the results folder's ``paper.tex``,
+    so that what a notebook saves there still fits that paper.
+    """
+    from cliora.figures.paper import venue_of  # a training process needs no plotting library
+    from cliora.figures.style import use_style
+
+    settings = read_parameters(namespace)
+    use_style(settings.given.get("venue") or venue_of(settings.out_folder) or settings.venue)
+    return settings
 
 
 def assigned_names(source: str) -> set[str]:

@@ -1,34 +1,55 @@
 """One corpus under one set of settings: the systems that it can train, and their models, parses and rows."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from cliora import analysis
+from cliora.apply.predictions import read_corpus_predictions
+from cliora.comparison import vote
 from cliora.comparison.counts import counted_parses
+from cliora.comparison.ensemble import choose_members
 from cliora.corpus import Caption, Vocabulary
 from cliora.errors import InputError, unknown_name
 from cliora.evaluation import ceilings, evaluate, largest_box, read_results, trivial_parses
 from cliora.evaluation.attachment import attachment_scores
 from cliora.evaluation.baselines import TRIVIAL_TREES
+from cliora.evaluation.intervals import gain_interval, gain_metric
 from cliora.evaluation.metrics import reference_spans
 from cliora.evaluation.recording import as_rows, stale_rows
-from cliora.evaluation.results import read_config
+from cliora.evaluation.results import read_config, seeds_cell
 from cliora.progress import log
 from cliora.regions import RegionStore
+from cliora.storage import file_fingerprint, fingerprint
 from cliora.structure import Parse
 from cliora.systems import System
+from cliora.systems.catalogue import JOINED, MAIN, UNTRAINED
 from cliora.training import Examples
-from cliora.workbook.comparing import Comparisons
-from cliora.workbook.engine import list_skipped
+from cliora.workbook.engine import control_of, list_skipped
+from cliora.workbook.inputs import scored
+from cliora.workbook.provenance import provenance
+from cliora.workbook.run import Run, Scored
+from cliora.workbook.trained import TrainedSystems, joined, stored_trees
 
 if TYPE_CHECKING:
     from cliora.figures import Report
 
+_READING = {"keep_punctuation", "annotation_pixels", "box_grid"}  # the parameters that predictions are read by
 
-class Study(Comparisons):
+
+class Side(NamedTuple):
+    """One side of a comparison."""
+
+    name: str
+    system: str
+    variant: str
+    seeds: list[Scored]  # of every seed, or one for all
+
+
+class Study(TrainedSystems):
     """Opening a study reads and checks its corpus. Every later stage is made on demand, and then reused.
 
     Wherever a method takes a system's name, it takes a `System` too.
@@ -121,6 +142,110 @@ class Study(Comparisons):
         bounds = read_results(self.settings.out_folder, "bounds")
         return bounds[(bounds.metric == "grounding_accuracy") & (bounds.variant == variant)]
 
+    def record_ccrr_baseline(self, name: str = "diora_maf_star") -> None:
+        """Score each seed's DIORA trees, or under ``diora_plus_maf_star`` its DIORA+'s, with its MAF*'s regions."""
+        self._side(name)
+
+    def record_ensemble(self) -> list[str]:
+        """Score one ensemble of the parsers trained so far, under the first seed. Returns its members.
+
+        They are chosen by validation F1, so without reference trees there is no ensemble. The parameter
+        `comparisons` limits the candidates, and a user's own systems are never among them.
+        """
+        asked, seeds = (*MAIN, *self.settings.comparisons), self.settings.seeds
+        runs = [self._run(name, seed) for seed in seeds for name in self.parsers(seed) if name in asked]
+        inputs, named = self.task, {f"{run.system.name}/{run.seed}": run for run in runs}
+        if len(runs) < 2 or all(caption.tree is None for caption in inputs.captions("val")):
+            return []
+        members = choose_members(inputs.captions("val"), {key: stored_trees(run, "val") for key, run in named.items()})
+        found = {}
+        for split in inputs.held_out:
+            trees, of_pairs = (
+                vote([stored_trees(named[key], split, pairs=own) for key in members]) for own in (False, True)
+            )
+            found[split] = scored(inputs.captions(split), trees, inputs.pairs(split), of_pairs)
+        side = Side("ensemble", "ensemble", self.settings.variant("ensemble"), [found])
+        entry = self.describe("ensemble", UNTRAINED["ensemble"].label, runs=runs) | {"seeds": seeds}
+        entry["sources"][f"the seeds of ensemble/{side.variant}"] = fingerprint(seeds)
+        self._record_side(side, entry, seeds[:1], members=members, chosen_from=[*named])
+        return members
+
+    def record_predictions(self) -> None:
+        """Score the files of the parameter `predictions`, each as a row."""
+        for name in self.settings.prediction_files():
+            self._predicted(name)
+
+    def compare(self, *systems: str | System) -> pd.DataFrame:
+        """`train` a user's systems, and record each one's gains over the system that it varies. Returns their rows.
+
+        By default they are all of `own_systems`, and the files of the parameter `predictions`.
+        """
+        own = self.systems(systems) or self.own_systems()
+        controls = {system.name: control_of(system, self.has_images) for system in own}
+        if not systems:
+            controls |= dict.fromkeys(self.settings.prediction_files(), control_of(None, self.has_images))
+        results = self.train(*controls.values(), *own)
+        for control in dict.fromkeys(controls.values()):
+            self.record_gains([name for name in controls if controls[name] == control], control)
+        return results
+
+    def record_gains(self, names: Sequence[str | System], control: str | System) -> None:
+        """Each system's gain over `control` in every metric, on the same seeds, with its 95% interval.
+
+        ``diora_maf_star`` and the names of `predictions` may stand on either side.
+        """
+        base, sides = self._side(control), {side.name: side for side in map(self._side, names)}
+        rows, seeds = [], seeds_cell(self.settings.seeds)
+        for side in (side for side in sides.values() if side.name != base.name):
+            for split in sorted(side.seeds[0].keys() & base.seeds[0].keys()):
+                key = self.corpus.name, side.system, side.variant, split, base.name, seeds
+                rows += as_rows(key, _gains(side, base, split))
+        self.record({"gains": rows}, {})
+
+    def _side(self, name: str | System) -> Side:
+        """Any row that can stand in a comparison, trained and recorded."""
+        if isinstance(name, str) and name in JOINED:
+            return self._combined(name, *map(self._runs, JOINED[name].members))
+        if isinstance(name, str) and name in self.settings.prediction_files():
+            return self._predicted(name)
+        first, *_ = runs = self._runs(name)
+        return Side(first.system.name, first.system.system, first.variant, [run.scored for run in runs])
+
+    def _combined(self, name: str, trees: Sequence[Run], boxes: Sequence[Run]) -> Side:
+        def scores(first: Run, second: Run, split: str) -> dict:
+            of_pairs = stored_trees(first, split, pairs=True)
+            return scored(self.corpus.splits[split], joined(first, second, split), self.pairs(split), of_pairs)
+
+        seeds = [{split: scores(*both, split) for split in both[1].scored} for both in zip(trees, boxes, strict=True)]
+        entry = self.describe(name, UNTRAINED[name].label, runs=[trees[0], boxes[0]])
+        return self._record_side(Side(name, name, self.settings.variant(name), seeds), entry, self.settings.seeds)
+
+    def _read_predictions(self, name: str) -> Mapping[str, list[Parse]]:
+        options = self.settings.model_dump(include=_READING)
+        return read_corpus_predictions(self.settings.prediction_files()[name], self.corpus, **options)
+
+    def _predicted(self, name: str) -> Side:
+        file, variant = self.settings.prediction_files()[name], self.settings.variant("right")
+        options, parses = self.settings.model_dump(include=_READING), self._read_predictions(name)
+        found = {split: scored(self.corpus.splits[split], own) for split, own in parses.items()}
+        entry = self.describe(name, name)
+        entry |= {
+            "file": str(file),
+            "varies": "right",
+            "under": [variant],
+            "control": control_of(None, self.has_images),
+        }
+        entry["sources"][f"the predictions {name}/{variant}"] = fingerprint(file_fingerprint(file), options)
+        return self._record_side(Side(name, name, variant, [found]), entry, [0], predictions=str(file))
+
+    def _record_side(self, side: Side, entry: dict, seeds: Sequence[int], **made: object) -> Side:
+        key, rows = (self.corpus.name, side.system, side.variant), []
+        for seed, splits in zip(seeds, side.seeds, strict=True):
+            rows += [row for split, found in splits.items() for row in as_rows((*key, split, seed), found["scores"])]
+        made |= provenance(self.settings, self.task.device)
+        self.record({"results": rows}, {key: entry}, {f"{side.system}/{side.variant}/{seed}": made for seed in seeds})
+        return side
+
     def _side_by_side(self, names: tuple, split: str, seed: int | None) -> tuple[list[Caption], dict[str, list[Parse]]]:
         if split not in self.task.held_out:
             raise unknown_name("held-out split", split, self.task.held_out)
@@ -138,3 +263,14 @@ class Study(Comparisons):
         if not (parses := self._read_predictions(name).get(split)):
             raise InputError(f"the predictions {name} do not cover the {split} split")
         return parses
+
+
+def _gains(side: Side, control: Side, split: str) -> dict[str, float]:
+    """In every metric that both sides have, if the split has two images or more."""
+    ours, theirs = ([found[split]["tallies"] for found in own.seeds] for own in (side, control))
+    gains: dict[str, float] = {}
+    for metric in side.seeds[0][split]["scores"]:
+        if metric in theirs[0] and len(ours[0][metric]) == len(theirs[0][metric]) > 1:
+            interval = gain_interval([own[metric] for own in ours], [own[metric] for own in theirs])
+            gains |= {gain_metric(metric, part): value for part, value in interval.items()}
+    return gains

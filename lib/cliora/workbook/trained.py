@@ -14,7 +14,6 @@ from cliora.systems.catalogue import COMPARISONS, JOINED, MAIN, PART_SYSTEMS
 from cliora.workbook.engine import Engine
 from cliora.workbook.inputs import Inputs
 from cliora.workbook.run import Run
-from cliora.workbook.scoring import joined
 from cliora.workbook.settings import Settings
 from cliora.workbook.sweeps import Sweep
 
@@ -119,3 +118,14 @@ class TrainedSystems(Engine):
     def _runs(self, name: str | System) -> list[Run]:
         self.complete(runs := [self._run(name, seed) for seed in self.settings.seeds])
         return runs
+
+
+def stored_trees(run: Run, split: str, *, pairs: bool = False) -> list[Parse]:
+    """A trained run's trees of a held-out split, or of its `pairs`, without boxes."""
+    return [Parse(tuple(map(tuple, spans))) for spans in run.scored[split]["pair_trees" if pairs else "trees"]]
+
+
+def joined(trees: Run, boxes: Run, split: str, *, pairs: bool = False) -> list[Parse]:
+    """One run's trees with another's boxes."""
+    both = zip(stored_trees(trees, split, pairs=pairs), boxes.task.parse(boxes, split, pairs=pairs), strict=True)
+    return [tree.grounded_by(own) for tree, own in both]
