@@ -10,6 +10,7 @@ FEATURES is an HDF5 file with `basis` [F, 512] and `mean` [512]: ``features @ ba
 
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import h5py
 import torch
@@ -30,7 +31,9 @@ def folded(checkpoint: Checkpoint, basis: Tensor, mean: Tensor) -> Checkpoint:
     config = replace(checkpoint.model.config, feature_dim=len(mean))
     model = checkpoint.model.build(config, None, checkpoint.words)
     model.load_state_dict(weights)
-    record = checkpoint.record | {"model": asdict(config)}
+    # The command and the data name the trainer's own folders.
+    record = {key: value for key, value in checkpoint.record.items() if key != "command"}
+    record |= {"model": asdict(config), "data": Path(record.get("data", "")).name}
     return Checkpoint(model.eval(), checkpoint.words, OwlVitExtractor().name, record)
 
 

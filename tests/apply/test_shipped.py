@@ -53,7 +53,8 @@ def test_captions_alone_need_no_download_and_no_kernel_and_come_out_as_utf8(tmp_
 def test_the_shipped_model_keeps_its_f1_on_text_alone(real_data, cliora, tmp_path):
     flickr = real_data / "flickr"
     (tmp_path / "pred").write_text(cliora("parse", flickr, "--split", "val", raw=True))
-    assert cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")[0]["corpus_f1"] > 70
+    (scores,) = cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")
+    assert scores["corpus_f1"] > 76 and scores["long_subject_recall"] > 60
 
 
 def test_a_photograph_of_any_size_and_shape_gets_the_same_box(real_data):

@@ -23,7 +23,7 @@ def counted_parses(training: Sequence[Caption], captions: Sequence[Caption]) -> 
     vocabulary = Vocabulary.build(training)
     known = [tokens for _, tokens in _by_length(training, vocabulary) if tokens.shape[1] > 1]
     first, last = edge_entropies(known)
-    neighbours, parses = Neighbours(known, len(vocabulary)), {}
+    neighbours, parses = Neighbours(known, len(vocabulary)), dict[int, Parse]()
     for indices, tokens in _by_length(captions, vocabulary):
         start, end = torch.tensor(cell_spans(n := tokens.shape[1])).T
         if first <= last:

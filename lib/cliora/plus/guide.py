@@ -28,23 +28,23 @@ class Pivots:
 
     def __init__(self, captions: Sequence[Tensor], closes: Tensor) -> None:
         """By EM from a flat start, on batches of word ids [B, n]. `closes` [V] is `Neighbours.closes`."""
-        self._closes, self._log_p = closes, torch.zeros(3, len(closes))  # before, at and after the pivot
+        self.closes, self.log_p = closes, torch.zeros(3, len(closes))  # before, at and after the pivot
         by_length = groupby(sorted(captions, key=lambda x: x.shape[1]), key=lambda x: x.shape[1])
         groups = [torch.cat(list(batches)) for n, batches in by_length if n > 2]
         for _ in range(_ROUNDS):
-            counts, by_chance = torch.full_like(self._log_p, 0.1), torch.full_like(closes, 0.1)
+            counts, by_chance = torch.full_like(self.log_p, 0.1), torch.full_like(closes, 0.1)
             for tokens in groups:
                 so_far = (at := self.posterior(tokens)).cumsum(1)
                 counts.index_add_(1, tokens.flatten(), torch.stack([1 - so_far, at, so_far - at]).flatten(1).relu())
                 by_chance += tokens.flatten().bincount(minlength=len(closes)) / tokens.shape[1]
-            self._log_p = F.normalize(counts, p=1).log()
+            self.log_p = F.normalize(counts, p=1).log()
         self.lift = counts[1] / by_chance  # [V]: how many times as often as by chance a word is the pivot
 
     def posterior(self, tokens: Tensor) -> Tensor:
         """[B, n]: the probability that each word is the pivot, which is neither the first nor the last."""
-        before, at, after = self._log_p[:, tokens]
+        before, at, after = self.log_p[:, tokens]
         scores = (before.cumsum(1) - before) + at + (after.sum(1, keepdim=True) - after.cumsum(1))
-        scores = scores[:, 1:-1] + self._closes[tokens[:, :-2]].log()
+        scores = scores[:, 1:-1] + self.closes[tokens[:, :-2]].log()
         return F.pad(scores.softmax(1), (1, 1))
 
 

@@ -19,7 +19,7 @@ class Neighbours:
         self.edge = words
         padded = [self.padded(tokens) for tokens in captions]
         pairs = torch.cat([self._pair(tokens[:, :-1], tokens[:, 1:]).flatten() for tokens in padded])
-        self._pairs, self._together = pairs.unique(return_counts=True)
+        self.pairs, self.together = pairs.unique(return_counts=True)
         self.counts = torch.cat([tokens[:, 1:].flatten() for tokens in padded]).bincount(minlength=words + 1).float()
         every, edge = torch.arange(words + 1), torch.tensor(words)
         self.opens, self.closes = self.affinity(edge, every), self.affinity(every, edge)  # [V + 1]
@@ -34,8 +34,8 @@ class Neighbours:
         So it is near 0 for never and ½ for chance. One is added to both counts, which leaves rare words near ½.
         """
         pair = self._pair(first, second)
-        at = torch.searchsorted(self._pairs, pair).clamp_max(len(self._pairs) - 1)
-        seen = torch.where(self._pairs[at] == pair, self._together[at], 0) + 1
+        at = torch.searchsorted(self.pairs, pair).clamp_max(len(self.pairs) - 1)
+        seen = torch.where(self.pairs[at] == pair, self.together[at], 0) + 1
         by_chance = self.counts[first] * self.counts[second] / self.counts.sum() + 1
         return seen / (seen + by_chance)
 
