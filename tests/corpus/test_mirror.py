@@ -27,8 +27,9 @@ def test_mirroring_twice_changes_nothing_and_once_swaps_the_trivial_trees(scenes
     assert corpus.mirrored().mirrored() == corpus != corpus.mirrored()
     forwards, backwards = corpus.splits["val"], corpus.mirrored().splits["val"]
     for one, other in (("left", "right"), ("right", "left")):
-        expected = evaluate(forwards, trivial_parses(forwards, one))
-        assert evaluate(backwards, trivial_parses(backwards, other)) == expected
+        one_sided = {"long_subject_recall": None}  # it reads the first constituent, which is then the last
+        expected = evaluate(forwards, trivial_parses(forwards, one)) | one_sided
+        assert evaluate(backwards, trivial_parses(backwards, other)) | one_sided == expected
 
 
 def test_both_directions_share_a_results_folder(scenes, tmp_path):

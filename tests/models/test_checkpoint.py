@@ -28,7 +28,7 @@ def test_truncated_and_newer_files_are_refused(make_model, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match="model: truncated"):
         load_checkpoint(path)
-    write_tensors(path, {}, {"format": "cliora-model", "version": 3})
+    write_tensors(path, {}, {"format": "cliora-model", "version": 99})
     with pytest.raises(InputError, match="Upgrade"):
         load_checkpoint(path)
 
