@@ -62,7 +62,7 @@ def test_every_table_and_plot_of_the_real_results_fits_the_venues_page(venue, tm
             text = compile_paper(in_layout(path, other))
     assert "too wide" not in caplog.text
     assert f"Table {len(tables)}:" in text and f"Figure {len(plots)}:" in text and len(tables) >= 7
-    helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, an induced grammar as teacher"
+    helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, a teacher tuned on validation trees"
     assert helped in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
     assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"plus"})

@@ -124,7 +124,7 @@ def test_every_table_states_the_help_that_its_rows_declare(study):
     own.train("cliora", "cliora_plus", "no_labels", "maf")
     own.compare(SYSTEMS["cliora"].vary("told", model=Told))
     captions = {name: table.caption for name, table in figures.paper_tables(own.report()).items()}
-    assert "DIORA+ and CLIORA+: minimum-risk decoding and an induced grammar as teacher" in captions["table1"]
+    assert "DIORA+ and CLIORA+: minimum-risk decoding and a teacher tuned on validation trees" in captions["table1"]
     assert all("a supervised detector" in captions[name] for name in ("table2", "table3", "plus"))
     assert "reference phrase boundaries" in captions["table2"] and "detector" not in captions["table1"]
     assert all("CLIORA, told: an oracle" in captions[name] for name in ("table2", "table4", "systems"))

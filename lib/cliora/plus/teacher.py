@@ -115,7 +115,7 @@ class TeacherConfig(ModelConfig):
     teacher_weight: float = parameter(
         4.0,
         "of the loss that teaches the chart the trees of induced grammars",
-        helps=("trees", "an induced grammar as teacher"),
+        helps=("trees", "a teacher tuned on validation trees"),
     )
     teacher_after: float = parameter(
         0.0, "the epochs before those grammars are induced; at most half of the run", needs="teacher_weight"

@@ -91,7 +91,7 @@ ADDITIONS: dict[str, System] = _by_name(
 )
 _shuffled = cliora_plus.vary("shuffled", name="plus_shuffled", label="CLIORA+, shuffled images", shuffled=True)
 _geometry = cliora_plus.vary(
-    "geometry", name="geometry", label="CLIORA+ with geometry", model=GeometricCliora, start=cliora_plus, rate=0.1
+    "geometry", name="geometry", label="CLIORA+ with geometry", model=GeometricCliora, start=cliora_plus, rate=0.2
 )
 PLUS_VARIANTS: dict[str, System] = _by_name(
     # The controls, and what the decoder finds by itself
