@@ -12,6 +12,7 @@ from cliora.models import Cliora
 from cliora.systems import SYSTEMS
 from cliora.systems.catalogue import ADDITIONS, PART_SYSTEMS
 from cliora.vlgrammar.objects import write_objects
+from cliora.vlgrammar.scores import tree_scores
 from cliora.vlgrammar.tables import part_tables
 from cliora.workbook import PartStudy, Settings
 
@@ -133,6 +134,17 @@ def test_a_users_objects_train_on_one_category_and_test_on_another(study, tmp_pa
     assert set(read_results(tmp_path / "out").corpus) == {"tiny", "bed"} and Report(tmp_path / "out").corpus == "tiny"
     with pytest.raises(InputError, match=r"0\.chair.train: no such folder"):
         PartStudy(Settings(out=tmp_path / "out", parts=tmp_path))
+
+
+def test_a_model_of_two_categories_is_scored_on_each_of_them(tmp_path):
+    study = PartStudy(Settings(preset="quick", out=tmp_path, categories="bed,bag", trained_on="bed,bag"))
+    rows = study.train("lpcfg").set_index(["corpus", "split", "metric"]).value
+    for category in ("bed", "bag"):
+        things, model = study.objects[category]["test"], study.model("lpcfg", category)
+        batches = study.serve(category, things).batches()
+        parses = [parse for own in batches for parse in model.parse_words(own.tokens, own.lengths)]
+        expected = tree_scores("language", [thing.words for thing in things], parses)
+        assert {metric: rows[category, "test", metric] for metric in expected} == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_papers_model_is_helped_without_training_again(study, models):

@@ -220,7 +220,8 @@ class Run:
         def make(path: Path) -> None:
             write_text(path, json.dumps(self.task.score(self, self.place(self.load().model)), separators=(",", ":")))
 
-        name = fingerprint(sorted(self.row_sources.values()), self.task.study)
+        scored_on = self.task.source_names(None)  # which may be any one of several that it was trained on
+        name = fingerprint(sorted(self.row_sources.values()), scored_on, self.task.study)
         path = ensure(self.model_path.with_name(f"scores-{name}.json"), make)
         return parse_json(path.read_text(), path)
 
