@@ -97,7 +97,8 @@ def test_the_mirror_table_has_the_committed_means_of_both_directions():
     flickr = figures.committed("flickr")
     table = figures.mirror_table(flickr, figures.Report(flickr.folder, Settings(mirror=True).variant))
     rows = pd.read_csv(flickr.folder / "results.csv").query("split == 'test' and metric == 'corpus_f1'")
-    means = rows.groupby(["system", "variant"]).value.mean()
+    in_both = rows.query("system == 'diora_plus' and variant == 'mirror'").seed
+    means = rows[rows.seed.isin(in_both)].groupby(["system", "variant"]).value.mean()
     shown = {row[0]: [float(cell.split()[0]) for cell in row[2:4]] for row in table.rows}
     assert shown["Left branching"] == shown["Right branching"][::-1]
     assert shown["DIORA+"] == means["diora_plus"][["default", "mirror"]].round(1).tolist()
