@@ -127,6 +127,7 @@ class _Walk:
             (name, member)
             for name, member in sorted(vars(kind).items())
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_", "_is_", "_backward_cls"))
+            if not name.startswith("__annotate")  # Python 3.14's, which sees the class's caches fill
         )
         return [kind.__name__, self.describe(kind.__bases__), self.describe(members)]
 
