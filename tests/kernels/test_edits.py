@@ -14,9 +14,10 @@ from cliora.chart import Chart, passes, table
 from cliora.kernels import small
 from cliora.models import Cliora
 from cliora.models.losses import best_region_scores
+from cliora.plus.grammar import expected_uses
 
 GUARDED = Chart.forward, Chart.new_table, *map(vars(table.Table).get, ("__init__", "put", "mix")), table.unit
-GUARDED += Cliora.fuse, best_region_scores
+GUARDED += Cliora.fuse, best_region_scores, expected_uses
 
 
 def test_the_kernels_know_the_source_that_this_suite_tests_them_against():

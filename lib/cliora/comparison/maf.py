@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cliora.chart.layout import cell_spans, membership
 from cliora.errors import InputError
-from cliora.models.base import Losses, Model, parameter, word_table, zero_layer
+from cliora.models.base import Losses, Model, ZeroLayer, parameter, word_table
 from cliora.models.batch import Batch
 from cliora.models.losses import best_region_scores, image_cross_entropy
 from cliora.plus.prior import with_relative_prior
@@ -24,9 +24,10 @@ class MafConfig:
     feature_dim: int
     dim: int = parameter(400, "of the space in which words meet regions")  # MAF* only; MAF works in the words' own
     train_words: bool = False  # MAF* only; MAF always trains them
-    # MAF only. Its scores are plain dot products, so the inputs' lengths weigh the labels against the features.
-    word_length: float = parameter(6.0, "the first length of a word's vector; GloVe's is about 6")
-    feature_scale: float = parameter(1.0, "multiplies the projected features")
+    # The scores are plain dot products, so the inputs' sizes set the pace, and weigh MAF's labels against its features.
+    word_length: float = parameter(0.0, "the first length of a word's vector; GloVe's is about 6. At 0, it is √E")
+    feature_sum: float = parameter(0.0, "features are rectified, and scaled to this sum; at 0, not")
+    feature_scale: float = parameter(1.0, "multiplies the projected features")  # MAF only
     # Not in the papers: the help that `plus.Decoders` has under the same names.
     relative_prior: float = field(default=0.0, metadata={"helps": ("boxes", "a prior for large boxes")})
     head_word: bool = field(default=False, metadata={"helps": ("boxes", "the last word as head")})
@@ -72,14 +73,14 @@ class MafStar(_WordMatcher):
 
     @classmethod
     def unused(cls, *, regions: bool) -> tuple[str, ...]:
-        return ("word_length", "feature_scale") if cls is MafStar else ()
+        return ("feature_scale",) if cls is MafStar else ()
 
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__(config)
-        self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
+        self.words = word_table(config, word_vectors, train=config.train_words)
         self.to_query = nn.Linear(config.word_dim, config.dim, bias=False)
         nn.init.normal_(self.to_query.weight)
-        self.to_key = zero_layer(config.feature_dim, config.dim)
+        self.to_key = ZeroLayer(config.feature_dim, config.dim, config.feature_sum)
 
     def forward(self, batch: Batch) -> Losses:
         best = best_region_scores(self.to_query(self.words(batch.tokens)), self.to_key(batch.regions()), batch.mask)
@@ -106,9 +107,8 @@ class Maf(_WordMatcher):
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__(config)
         dim = config.word_dim
-        scale = config.word_length / dim**0.5  # the vectors come standardised
-        self.words = word_table((config.vocabulary_size, dim), word_vectors, train=True, scale=scale)
-        self.to_key = zero_layer(config.feature_dim, dim)  # W_f
+        self.words = word_table(config, word_vectors, train=True)
+        self.to_key = ZeroLayer(config.feature_dim, dim, config.feature_sum)  # W_f
         self.to_phrase = nn.Linear(dim, dim, bias=False)  # W_p
         nn.init.eye_(self.to_phrase.weight)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from math import fsum
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from cliora.boxes import iou, merge
 from cliora.errors import InputError
-from cliora.structure import Parse, Span
+from cliora.structure import Box, Parse, Span
 
 if TYPE_CHECKING:
     from cliora.corpus import Caption, Phrase
@@ -65,6 +66,13 @@ def hits(boxes: ArrayLike, phrase: "Phrase") -> np.ndarray:
     return iou(boxes, merge(phrase.boxes)) >= MIN_IOU
 
 
+@lru_cache(maxsize=1 << 16)  # systems and epochs mostly choose the same boxes
+def _judged(box: Box, references: tuple[Box, ...]) -> tuple[bool, bool]:
+    """Whether `box` is right by the merged-box rule, and by the any-box rule."""
+    merged, *each = (iou(box, [merge(references), *references]) >= MIN_IOU).tolist()
+    return merged, any(each)
+
+
 def tallies(caption: "Caption", parse: Parse) -> dict[str, tuple[float, int]]:
     """One caption's (numerator, denominator) of each metric that it counts towards.
 
@@ -90,11 +98,11 @@ def tallies(caption: "Caption", parse: Parse) -> dict[str, tuple[float, int]]:
     if parse.boxes is not None or parse.phrase_boxes is not None:
         nodes = dict(zip(parse.spans, parse.boxes or (), strict=True))
         for phrase in caption.phrases:
-            box = parse.ground(phrase.span)
-            count("grounding_accuracy", hits(box, phrase))
-            count("grounding_accuracy_any_box", iou(box, phrase.boxes).max() >= MIN_IOU)
+            merged, any_box = _judged(tuple(parse.ground(phrase.span)), phrase.boxes)
+            count("grounding_accuracy", merged)
+            count("grounding_accuracy_any_box", any_box)
             if nodes:
-                count("ccrr", phrase.span in nodes and hits(nodes[phrase.span], phrase))
+                count("ccrr", phrase.span in nodes and _judged(tuple(nodes[phrase.span]), phrase.boxes)[0])
     return found
 
 

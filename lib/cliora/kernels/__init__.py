@@ -28,6 +28,7 @@ TESTED = {
     "Table.mix": "1a7779e45d88b26e",
     "unit": "0d33aca33ca57c4e",
     "Cliora.fuse": "a2a1ef3ef27b134d",
+    "expected_uses": "4817453f6995dfd1",
     "best_region_scores": "db91c820472e8e77",
 }
 _DISPATCH = has_kernel(lambda: None).__code__
@@ -66,6 +67,7 @@ def are_used(backend: Backend, like: Tensor) -> bool:
 def stand_in(plain: Callable, *arguments: Any, **options: Any) -> Any:
     """What a kernel gives for this call of a function that `has_kernel`; None if no kernel may serve it."""
     kernel: Any = {"Chart.forward": _passes, "Chart.new_table": _table, "best_region_scores": _matching}
+    kernel["expected_uses"] = _grammar
     name = plain.__qualname__
     return kernel[name](*arguments, **options) if name in kernel and is_tested(name, plain) else None
 
@@ -106,3 +108,12 @@ def _matching(vectors: Tensor, regions: Tensor, mask: Tensor | None, backend: Ba
     from cliora.kernels.matching import best_region_scores
 
     return best_region_scores(vectors, regions, mask)
+
+
+def _grammar(root: Tensor, rules: Tensor, leaves: Tensor, potentials: Tensor | None, backend: Backend) -> tuple | None:
+    given = root, rules, leaves, potentials
+    if not are_used(backend, root) or any(x is not None and x.requires_grad for x in given):
+        return None
+    from cliora.kernels.grammar import expected_uses
+
+    return expected_uses(*given)

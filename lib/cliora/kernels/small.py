@@ -18,7 +18,7 @@ from cliora.kernels import small_numba
 
 LARGEST_DIM = 192  # beyond it, the weights no longer stay in a core's cache
 _CHUNK = 48  # splits, whose vectors stay in a core's nearest cache
-_GROUPS = 8  # of captions, each with its own sum of the weights' gradient, so the threads' number changes nothing
+_GROUPS = 8  # at most. Each has four captions or more and its own sums of gradients, so threads change nothing
 
 
 class Attention(NamedTuple):
@@ -74,7 +74,7 @@ def _plan(n: int, outside: bool, sibling_first: bool) -> tuple[Tensor, Tensor]:
     return torch.tensor(lines), torch.cat(operands, 1)
 
 
-def _by_width(split_values: Tensor, n: int) -> list[Tensor]:
+def by_width(split_values: Tensor, n: int) -> list[Tensor]:
     """The inside pass's [B, n − w + 1, w − 1] for w = 2 … n, as views of [B, S]."""
     shapes = [(n - width + 1, width - 1) for width in range(2, n + 1)]
     parts = split_values[:, : (n**3 - n) // 6].split([cells * splits for cells, splits in shapes], 1) if shapes else ()
@@ -116,7 +116,7 @@ class _Passes(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*weights[:2], *weights[3:], *state)
         outputs = vectors[:, :size], scores[:, :size, 0], vectors[:, size:], scores[:, size:, 0]
-        return tuple(output.clone() for output in (*outputs, *_by_width(splits[:, 0], n)))
+        return tuple(output.clone() for output in (*outputs, *by_width(splits[:, 0], n)))
 
     @staticmethod
     @once_differentiable
@@ -124,10 +124,10 @@ class _Passes(torch.autograd.Function):
         weights, state = [x.contiguous() for x in ctx.saved_tensors[:4]], ctx.saved_tensors[4:]
         context, _, tables, table_scores, vectors, scores, splits, *_ = state
         n, (batch, cells, dim), new = ctx.n, vectors.shape, vectors.new_empty
-        size, groups = n * (n + 1) // 2, min(batch, _GROUPS)
+        size, groups = n * (n + 1) // 2, min(-(-batch // 4), _GROUPS)
         d_vectors, d_scores, d_splits, d_context = map(torch.zeros_like, (vectors, scores, splits, context))
         places = d_vectors[:, :size], d_scores[:, :size, 0], d_vectors[:, size:], d_scores[:, size:, 0]
-        for place, grad in zip((*places, *_by_width(d_splits[:, 0], n)), grads, strict=True):
+        for place, grad in zip((*places, *by_width(d_splits[:, 0], n)), grads, strict=True):
             if grad is not None:
                 place.copy_(grad)
         sums = [vectors.new_zeros(groups, rows, dim) for rows in (2 * dim, dim, dim, 3)]

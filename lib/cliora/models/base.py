@@ -158,12 +158,13 @@ class Grounder(Protocol):
         """For each caption, a box for every span of its words."""
 
 
-def word_table(shape: tuple[int, int], vectors: Tensor | None, *, train: bool, scale: float = 1.0) -> nn.Embedding:
-    """An embedding that starts from `vectors` [V, E] or, without them, from Normal(0, 1), times `scale`."""
+def word_table(config: Any, vectors: Tensor | None, *, train: bool) -> nn.Embedding:
+    """An embedding that starts from standardised `vectors` [V, E] or from Normal(0, 1), at any `word_length`."""
+    shape = config.vocabulary_size, config.word_dim
     if vectors is not None and vectors.shape != shape:
         raise InputError(f"the word vectors have shape {tuple(vectors.shape)}, not {shape}")
     table = torch.randn(shape) if vectors is None else vectors.float()
-    return nn.Embedding.from_pretrained(scale * table, freeze=not train)
+    return nn.Embedding.from_pretrained((config.word_length / shape[1] ** 0.5 or 1) * table, freeze=not train)
 
 
 def initialise(model: nn.Module, how: str) -> None:
@@ -175,8 +176,19 @@ def initialise(model: nn.Module, how: str) -> None:
                 nn.init.normal_(layer.bias, std=0.0 if how == "fan_in" else 1.0)
 
 
-def zero_layer(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
+class ZeroLayer(nn.Linear):
+    """An affine map that starts at zero. With a `total`, it first makes its inputs like Faster R-CNN's features, which
+    are large and never negative: each splits into its positive and its negative part, and they sum to `total`.
+    """
+
+    def __init__(self, inputs: int, outputs: int, total: float = 0.0) -> None:
+        super().__init__(2 * inputs if total else inputs, outputs)
+        self.total = total
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.total:
+            x = x * (self.total / x.abs().sum(-1, keepdim=True).clamp_min(1e-8))
+            x = torch.cat([x, -x], -1).relu_()
+        return super().forward(x)

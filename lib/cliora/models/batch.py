@@ -1,14 +1,14 @@
 """What a model is given, which is captions of one length and their images' regions, and what CLIORA makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from cliora.chart import Cells, span_marginals
+from cliora.chart import Cells, span_marginals, unit
 from cliora.errors import InputError
 from cliora.structure import Parse, Tree
 
@@ -27,15 +27,17 @@ class Batch:
     sentences: Tensor | None = None  # [B, E] a pretrained encoder's vector of each caption
     phrases: Tensor | None = None  # [B, P, 2] reference phrases, padded with (0, 0); given to MAF alone
     contextual: Tensor | None = None  # [B, n, K] what the model's `contextual_vectors` gave each word
+    groups: int = 1  # equal runs of captions. As on the authors' GPUs, a caption meets only its own group's images
+    as_tested: bool = False  # see `ForwardPass.word_sides`
 
     def to(self, device: torch.device | str) -> Self:
-        tensors = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: x.to(device) for name, x in tensors.items() if x is not None})
+        return replace(self, **{name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})
 
     def is_negative(self) -> Tensor:
-        """[B, B]: True where an image may serve as a negative for a caption, which is everywhere but on its own."""
-        images = torch.arange(len(self.tokens), device=self.tokens.device) if self.images is None else self.images
-        return images[:, None] != images
+        """[B, B]: True where an image may serve as a negative for a caption: it is in its group, and not its own."""
+        rows = torch.arange(len(self.tokens), device=self.tokens.device)
+        images, group = rows if self.images is None else self.images, rows * self.groups // len(rows)
+        return (images[:, None] != images) & (group[:, None] == group)
 
     def for_losses(self, config: Any) -> Self:
         """This batch, if it has what the losses of a DIORA or CLIORA of this `config` need."""
@@ -89,6 +91,18 @@ class ForwardPass:
     def word_scores(self) -> Tensor:
         """[B, n, M]: the logits of each word's region in its own image, −∞ on padding."""
         return self.batch.without_padding(self.queries @ self.keys.mT)
+
+    def word_sides(self, with_leaves: bool) -> tuple[Tensor, Tensor]:
+        """The words and regions of the word loss. The authors validate it on the scores that they ground by.
+
+        So in a batch `as_tested`, words have unit length, and `with_leaves` their leaves' scores are added (Eq. 7).
+        """
+        if not self.batch.as_tested:
+            return self.queries, self.keys
+        if not with_leaves:
+            return unit(self.queries), self.keys
+        leaves = (self.cells.inside_vector + self.cells.outside_vector)[:, : self.words.shape[1]]
+        return torch.cat([unit(self.queries), leaves], -1), torch.cat([self.keys, self.context], -1)
 
 
 def grounded_parses(trees: Sequence[Tree], node_boxes: Tensor, word_boxes: Tensor, word_scores: Tensor) -> list[Parse]:

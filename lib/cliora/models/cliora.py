@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cliora.chart import Backend, Cells, Chart, cell_index, cell_spans, cky, membership, node_spans, unit
 from cliora.dispatch import has_kernel
-from cliora.models.base import Losses, Model, evaluating, initialise, word_table, zero_layer
+from cliora.models.base import Losses, Model, ZeroLayer, evaluating, initialise, word_table
 from cliora.models.batch import Batch, ForwardPass, grounded_parses
 from cliora.models.config import Formulation, ModelConfig
 from cliora.structure import Box, Parse, Span, Tree
@@ -23,7 +23,7 @@ class Cliora(Model):
     def __init__(self, config: ModelConfig, word_vectors: Tensor | None = None, words: Sequence[str] = ()) -> None:
         super().__init__()
         self.config, self.known_words, dim = config, words, config.dim
-        self.words = word_table((config.vocabulary_size, config.word_dim), word_vectors, train=config.train_words)
+        self.words = word_table(config, word_vectors, train=config.train_words)
         self.to_chart = nn.Linear(config.word_dim, dim, bias=False)  # P
         self.to_target = nn.Linear(config.word_dim, dim, bias=False)  # R
         self.leaf = nn.Linear(dim, dim) if self.form.tanh_leaves else None
@@ -33,9 +33,11 @@ class Cliora(Model):
         nn.init.normal_(self.chart.bilinear, std=self.form.score_init)
         initialise(self, self.form.initialisation)
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
-        self.region_to_chart = zero_layer(config.feature_dim, dim) if config.feature_dim else None  # v
-        self.region_to_key = zero_layer(config.feature_dim, dim) if own_word_score else None  # u
-        self.sentence_to_chart = zero_layer(config.word_dim, dim) if config.sees == "language" else None
+        self.region_to_chart = (
+            ZeroLayer(config.feature_dim, dim, config.feature_sum) if config.feature_dim else None
+        )  # v
+        self.region_to_key = ZeroLayer(config.feature_dim, dim, config.feature_sum) if own_word_score else None  # u
+        self.sentence_to_chart = ZeroLayer(config.word_dim, dim) if config.sees == "language" else None
 
     @property
     def form(self) -> Formulation:
@@ -95,7 +97,7 @@ class Cliora(Model):
         if state.context is not None and self.config.score_fusion:
             terms["span"] = self.span_loss(state)
         if state.queries is not None and state.keys is not None and self.config.word_loss:
-            terms["word"] = self.word_loss(state, state.queries, state.keys)
+            terms["word"] = self.word_loss(state, *state.word_sides(self.config.sees == "regions"))
         return terms
 
     def reconstruction_loss(self, state: ForwardPass) -> Tensor:
@@ -117,7 +119,7 @@ class Cliora(Model):
         spans, q = self.span_vectors(state), self.span_weights(state)
         used = q.shape[1] if self.form.all_spans else max(q.shape[1] // 2, 1)  # the shortest come first
         similarity = best_region_scores(spans[:, :used], state.context, state.mask, self.chart.backend)
-        return span_loss(similarity, q[:, :used], state.batch.is_negative(), self.form)
+        return state.batch.groups * span_loss(similarity, q[:, :used], state.batch.is_negative(), self.form)
 
     def word_loss(self, state: ForwardPass, queries: Tensor, keys: Tensor) -> Tensor:
         """Eq. 11: each word, or the mean of a caption's, must pick out its own image."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cliora.errors import InputError
 from cliora.models import Batch, Cliora, ForwardPass, ModelConfig
-from cliora.models.base import zero_layer
+from cliora.models.base import ZeroLayer
 from cliora.structure import Parse
 
 
@@ -29,7 +29,7 @@ class Contextual(Cliora):
         super().__init__(config, word_vectors, words)
         if not config.contextual_dim:
             raise InputError(f"{type(self).__name__} needs a static method contextual_vectors(captions)")
-        self.from_context = zero_layer(config.contextual_dim, config.word_dim)
+        self.from_context = ZeroLayer(config.contextual_dim, config.word_dim)
 
     def encode(self, batch: Batch, *, outside: bool = True) -> ForwardPass:
         def in_context(_: nn.Module, ids: tuple[Tensor], vectors: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cliora.chart import layout
+from cliora.chart import Backend, layout
+from cliora.dispatch import has_kernel
 
 
 class SimpleRules(NamedTuple):
@@ -26,13 +27,30 @@ class Posterior(NamedTuple):
     counts: SimpleRules
 
 
-def inside_outside(rules: SimpleRules, potentials: Tensor | None = None) -> Posterior:
+def inside_outside(rules: SimpleRules, potentials: Tensor | None = None, backend: Backend = "auto") -> Posterior:
     """The posterior over the trees of B sequences of n ≥ 2 words.
 
     `potentials` [B, C] multiply a tree's probability by exp(Σ of its nodes').
     """
     root, children, emission = rules
-    (n, batch, _), size = emission.shape, len(root)
+    n, size = len(emission), len(root)
+    emission = emission / emission.sum(-1, keepdim=True)
+    inside, used, splits = expected_uses(root, children[:size], emission @ children[size:], potentials, backend)
+    uses = [x.flatten(0, 1).T @ d.flatten(0, 1) for x, d in ((inside[n:], used[n:]), (emission, used[:n]))]
+    at_root = F.normalize(inside[-1] * root, p=1, dim=-1).sum(0)
+    return Posterior(
+        splits, SimpleRules(at_root, children * torch.cat(uses), emission * (used[:n] @ children[size:].T))
+    )
+
+
+@has_kernel
+def expected_uses(root: Tensor, rules: Tensor, leaves: Tensor, potentials: Tensor | None, backend: Backend) -> tuple:
+    """Both passes, from the nonterminals' `rules` [N, 2N] and each word's probability as a child, `leaves` [n, B, 2N].
+
+    Returns each cell's inside probabilities [C, B, N]; how often it is expected as a child, over its probability as
+    one [C, B, 2N]; and `Posterior.splits`.
+    """
+    (n, batch, _), size = leaves.shape, len(root)
     levels = {w: slice(layout.level_start(n, w), layout.level_start(n, w + 1)) for w in range(1, n + 1)}
     inside, log_scale = root.new_zeros(levels[n].stop, batch, size), root.new_zeros(levels[n].stop, batch, 1)
     if potentials is not None:
@@ -40,8 +58,7 @@ def inside_outside(rules: SimpleRules, potentials: Tensor | None = None) -> Post
     # Each cell as the left child, and as the right child, of each parent symbol.
     as_child = root.new_zeros(len(inside), batch, 2 * size)
     left, right = as_child.chunk(2, -1)
-    emission = emission / emission.sum(-1, keepdim=True)
-    as_child[:n] = emission @ children[size:]
+    as_child[:n] = leaves
     by_split = {}
     for width in range(2, n + 1):
         (first, second), level = layout.children(n, width, root.device), levels[width]
@@ -51,7 +68,7 @@ def inside_outside(rules: SimpleRules, potentials: Tensor | None = None) -> Post
         by_split[width] = terms.div_(total[:, None])  # p(split | the cell and its symbol)
         inside[level] = total / (norm := total.sum(-1, keepdim=True))
         log_scale[level] += scales.logsumexp(1) + norm.log()
-        as_child[level] = inside[level] @ children[:size]
+        as_child[level] = inside[level] @ rules
 
     # From the root down, each node hands its probability to the children of its splits.
     used, splits = torch.zeros_like(as_child), []
@@ -59,12 +76,9 @@ def inside_outside(rules: SimpleRules, potentials: Tensor | None = None) -> Post
     at_root = F.normalize(inside[-1] * root, p=1, dim=-1)  # [B, N]
     for width in range(n, 1, -1):
         (first, second), level = layout.children(n, width, root.device), levels[width]
-        node = at_root[None] if width == n else inside[level] * (used[level] / as_child[level] @ children[:size].T)
+        node = at_root[None] if width == n else inside[level] * (used[level] / as_child[level] @ rules.T)
         share = by_split[width].mul_(node[:, None])
         used_left.index_add_(0, first.flatten(), share.flatten(0, 1))
         used_right.index_add_(0, second.flatten(), share.flatten(0, 1))
         splits.append(share.sum(-1).permute(2, 0, 1))
-    used /= as_child
-    uses = [x.flatten(0, 1).T @ d.flatten(0, 1) for x, d in ((inside[n:], used[n:]), (emission, used[:n]))]
-    words = emission * (used[:n] @ children[size:].T)
-    return Posterior(splits[::-1], SimpleRules(at_root.sum(0), children * torch.cat(uses), words))
+    return inside, used / as_child, splits[::-1]

@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cliora.chart import Backend
 from cliora.models import Batch, Cliora, ForwardPass, ModelConfig, parameter
-from cliora.plus.grammar import SimpleRules, inside_outside
+from cliora.plus.grammar import SimpleRules, expected_uses, inside_outside
 from cliora.plus.guide import Guide
 from cliora.plus.neighbours import edge_entropies
 from cliora.progress import log
@@ -25,7 +26,7 @@ _LONGEST = 40  # words in a caption that EM reads
 _GUIDANCE = 4.0  # turns a span's score into its log-potential
 
 
-def guided_em(captions: Sequence[Tensor], words: int, guide: Callable[[Tensor], Tensor]) -> SimpleRules:
+def guided_em(captions: Sequence[Tensor], words: int, guide: Callable, backend: Backend = "auto") -> SimpleRules:
     """Stepwise EM (Liang and Klein, 2009) on batches of word ids [B, n]. The emissions [V, T] are p(w | T) / p(w).
 
     In the first half of the steps, the scores [B, C] that `guide` gives a batch's spans weigh its trees.
@@ -45,7 +46,7 @@ def guided_em(captions: Sequence[Tensor], words: int, guide: Callable[[Tensor], 
     for step in range(steps):
         tokens, rules = captions[step % len(captions)], maximised()
         potentials = _GUIDANCE * guide(tokens) if 2 * step < steps else None
-        found = inside_outside(rules._replace(emission=rules.emission[tokens.T]), potentials).counts
+        found = inside_outside(rules._replace(emission=rules.emission[tokens.T]), potentials, backend).counts
         share = 0.3 * min(1, (20 / (step + 1)) ** 0.5)
         counts = [x * (1 - share) for x in counts]
         counts[0].add_(found.root, alpha=share)
@@ -78,10 +79,12 @@ class Teacher(nn.Module):
     def _loaded(self, _: object) -> None:
         self.is_fitted = bool(self.root.any())
 
-    def splits(self, tokens: Tensor, grammar: Tensor) -> list[Tensor]:
+    def splits(self, tokens: Tensor, grammar: Tensor, backend: Backend = "auto") -> list[Tensor]:
         """`Posterior.splits` of `tokens` [B, n], n ≥ 2, under the grammar whose number `grammar` [1] holds."""
         emission = self.emission[grammar, tokens.T]
-        return inside_outside(SimpleRules(self.root[grammar][0], self.rules[grammar][0], emission)).splits
+        rules, size = self.rules[grammar][0], self.root.shape[1]
+        leaves = emission / emission.sum(-1, keepdim=True) @ rules[size:]
+        return expected_uses(self.root[grammar][0], rules[:size], leaves, None, backend)[-1]
 
     def marginals(self, tokens: Tensor) -> Tensor:
         """[B, C]: the probability that each span of `tokens` [B, n] is a node, as the mean of the grammars."""
@@ -90,7 +93,7 @@ class Teacher(nn.Module):
         return F.pad(torch.stack(nodes).mean(0), (tokens.shape[1], 0), value=1)
 
     @torch.no_grad()
-    def fit(self, captions: Sequence[Tensor]) -> None:
+    def fit(self, captions: Sequence[Tensor], backend: Backend = "auto") -> None:
         """From batches of word ids [B, n], on the CPU. A teacher that has read these very captions stays as it is."""
         captions = [tokens.cpu() for tokens in captions if tokens.shape[1] > 1]
         corpus = int(fingerprint(sorted(caption for tokens in captions for caption in tokens.tolist()))[:15], 16)
@@ -103,7 +106,7 @@ class Teacher(nn.Module):
         guide = cache(Guide(captions, words := self.emission.shape[1]).scores)
         captions = [tokens for tokens in captions if tokens.shape[1] <= _LONGEST] or captions
         starts = [k * len(captions) // _GRAMMARS for k in range(_GRAMMARS)]
-        grammars = [guided_em([*captions[start:], *captions[:start]], words, guide) for start in starts]
+        grammars = [guided_em([*captions[start:], *captions[:start]], words, guide, backend) for start in starts]
         root, rules, emission = map(torch.stack, zip(*grammars, strict=True))
         if side == "left":
             rules = rules.roll(_NONTERMINALS, -1)  # left children change places with right ones
@@ -141,7 +144,7 @@ class Taught(Cliora):
 
     def estimate(self, batches: Iterable[Batch]) -> None:
         if self.teacher is not None:
-            self.teacher.fit([batch.tokens for batch in batches])
+            self.teacher.fit([batch.tokens for batch in batches], self.chart.backend)
 
     def loss_terms(self, state: ForwardPass) -> dict[str, Tensor]:
         terms = super().loss_terms(state)
@@ -158,7 +161,7 @@ class Taught(Cliora):
             return state.words.new_zeros(())
         log_p = torch.cat([scores.log_softmax(-1).flatten(1) for scores in splits], 1)
         grammar = (tokens := state.batch.tokens).sum()[None] % len(teacher.root)
-        wanted = torch.cat([p.flatten(1) for p in teacher.splits(tokens, grammar)], 1)
+        wanted = torch.cat([p.flatten(1) for p in teacher.splits(tokens, grammar, self.chart.backend)], 1)
         return -(wanted * log_p).sum(1).mean() / len(splits)
 
     def add_words(self, known: Sequence[str], new: Sequence[str]) -> None:

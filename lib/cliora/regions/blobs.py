@@ -37,7 +37,8 @@ class BlobExtractor:
         ]
         windows = list(dict.fromkeys([*windows, (0, 0, _SIDE, _SIDE), *sorted(pairs, key=_area)]))[:count]
         hsv = np.asarray(image.convert("HSV"), np.float32) / 255
-        features = np.stack([_describe(hsv, ink, window) for window in windows])
+        colours = _colours(hsv, ink)
+        features = np.stack([_describe(colours, ink, window) for window in windows])
         return Regions(np.array(windows, np.float32) / _SIDE, features.astype(np.float16))
 
 
@@ -45,16 +46,21 @@ def _area(window: Window) -> int:
     return (window[2] - window[0]) * (window[3] - window[1])
 
 
-def _describe(hsv: np.ndarray, ink: np.ndarray, window: Window) -> np.ndarray:
-    """Each group of features is scaled to a magnitude of about one."""
-    left, top, right, bottom = window
-    crop, mask = hsv[top:bottom, left:right], ink[top:bottom, left:right]
-    silhouette = np.asarray(Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX))
-    hue, saturation, value = crop[mask].T
-    share = 1 / max(len(hue), 1)
+def _colours(hsv: np.ndarray, ink: np.ndarray) -> np.ndarray:
+    """[inked pixels, 17]: x, y, the step in saturation from an inked pixel above, value, saturation and hues."""
+    (y, x), (hue, saturation, value) = ink.nonzero(), hsv[ink].T
+    step = np.abs(saturation - hsv[y - 1, x, 1]) * ink[y - 1, x]
     gap = np.abs((hue[:, None] * _HUES - np.arange(_HUES) + _HUES / 2) % _HUES - _HUES / 2)  # around the wheel
-    hues = np.maximum(1 - gap, 0).sum(0) * share
-    stripiness = np.abs(np.diff(crop[..., 1], axis=0))[mask[1:] & mask[:-1]].sum() * share
-    tone = [4 * value.sum() * share - 3, 4 * saturation.sum() * share - 3, 10 * stripiness]
+    return np.column_stack([x, y, step, value, saturation, np.maximum(1 - gap, 0)])
+
+
+def _describe(colours: np.ndarray, ink: np.ndarray, window: Window) -> np.ndarray:
+    """Each group of features is scaled to a magnitude of about one."""
+    (left, top, right, bottom), (x, y, steps) = window, colours.T[:3]
+    mask, within = ink[top:bottom, left:right], (left <= x) & (x < right) & (top <= y) & (y < bottom)
+    silhouette = np.asarray(Image.fromarray(mask.astype(np.float32)).resize((_GRID, _GRID), Image.Resampling.BOX))
+    shares = within / max(within.sum(), 1)
+    means, stripiness = shares @ colours[:, 3:], shares @ (steps * (y > top))
+    tone, hues = [4 * means[0] - 3, 4 * means[1] - 3, 10 * stripiness], means[2:]
     place = np.array([left + right, top + bottom, 2 * (right - left), 2 * (bottom - top)]) * 2 / _SIDE - 2
     return np.concatenate([2 * silhouette.ravel() - 1, 4 * hues, tone, place])

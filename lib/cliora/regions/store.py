@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -74,7 +74,7 @@ def write_store(path: Path, entries: Iterable[tuple[str, Regions]], size: int, c
 
 
 class RegionStore:
-    """Regions by image id. Only the ids stay in memory, and each process opens the file for itself."""
+    """Regions by image id. The features are read when asked for, and each process opens the file for itself."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -94,12 +94,12 @@ class RegionStore:
         kept = slice(data["counts"][row])
         labels = tuple(self.names[index] for index in data["labels"][row, kept] if index >= 0)
         tree = ImageTree(data["merges"][row], data["nodes"][row, kept]) if "merges" in data else None
-        return Regions(data["boxes"][row, kept], data["features"][row, kept], labels, tree)
+        return Regions(data["boxes"][row, kept].copy(), data["features"][row, kept], labels, tree)
 
     def read(self, images: Sequence[str], field: str) -> np.ndarray:
         """The ``features`` [B, M, F], ``boxes`` [B, M, 4], ``labels`` [B, M] or ``counts`` [B] of `images`."""
-        dataset = open_datasets(self, os.getpid())[field]
-        return np.stack([dataset[self._row(image)] for image in images])
+        data, rows = open_datasets(self, os.getpid())[field], [self._row(image) for image in images]
+        return data[rows] if isinstance(data, np.ndarray) else np.stack([data[row] for row in rows])
 
     def _row(self, image: str) -> int:
         if image not in self._rows:
@@ -108,7 +108,10 @@ class RegionStore:
 
 
 @lru_cache(maxsize=8)
-def open_datasets(store: RegionStore, _process: int) -> dict[str, h5py.Dataset]:
-    """The stores last read stay open, for each process apart: a handle does not survive a fork."""
+def open_datasets(store: RegionStore, _process: int) -> dict[str, Any]:
+    """The stores last read stay open, for each process apart: a handle does not survive a fork.
+
+    The features stay on the disk. The rest is small, and slow to fetch a row at a time.
+    """
     file = h5py.File(store.path, "r", locking=False)
-    return dict(file) | {"counts": file["counts"][:]}
+    return dict(file) | {name: file[name][:] for name in ("counts", "boxes", "labels")}

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw
 
 from cliora.structure import Box
 
@@ -70,14 +70,13 @@ class Thing:
 def render(things: list[Thing], rng: np.random.Generator) -> Image.Image:
     """The things on a pale ground, with a little variation in each colour."""
     side = SIDE * _OVERSAMPLING
-    canvas = np.full((side, side, 3), rng.integers(232, 250, 3), np.uint8)
-    stripes = np.arange(side) // (2 * _OVERSAMPLING) % 2 == 1
+    canvas = Image.new("RGB", (side, side), tuple(rng.integers(232, 250, 3)))
+    stripes = Image.fromarray(np.tile(np.arange(side)[:, None] // (2 * _OVERSAMPLING) % 2 == 1, side))
     for thing in things:
         stencil = Image.new("1", (side, side))
         ImageDraw.Draw(stencil).polygon([(x * _OVERSAMPLING, y * _OVERSAMPLING) for x, y in thing.outline], 1)
-        inside = np.array(stencil)
         colour = (COLOURS[thing.colour] + rng.integers(-10, 11, 3)) * (0.55 if thing.dark else 1)
-        canvas[inside] = colour
+        canvas.paste(tuple(colour.astype(int)), mask=stencil)
         if thing.striped:
-            canvas[inside & stripes[:, None]] = 0.5 * colour + 100
-    return Image.fromarray(canvas).reduce(_OVERSAMPLING)
+            canvas.paste(tuple((0.5 * colour + 100).astype(int)), mask=ImageChops.logical_and(stencil, stripes))
+    return canvas.reduce(_OVERSAMPLING)

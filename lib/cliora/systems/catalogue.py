@@ -19,7 +19,8 @@ def _by_name(*systems: Any) -> dict[str, Any]:
 
 # The paper's model.
 _CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "plateau")}
-_PAPER = _CHART | {"formulation": "formulation"}
+_PAPER = _CHART | {name: name for name in ("formulation", "word_length")}
+_WITH_IMAGES = {name: name for name in ("feature_sum", "unit_validation")}
 diora = System(
     "diora",
     Cliora,
@@ -33,7 +34,8 @@ cliora = System(
     label="CLIORA",
     reads=("regions",),
     start=diora,
-    parameters=_PAPER | {"epochs": "cliora_epochs", "rate": "cliora_rate"},
+    parameters=_PAPER | {"epochs": "cliora_epochs", "rate": "cliora_rate"} | _WITH_IMAGES,
+    presets=presets.CLIORA,
     prefixes=("cliora",),
 )
 ABLATIONS: dict[str, System] = _by_name(

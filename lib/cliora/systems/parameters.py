@@ -164,15 +164,22 @@ class _Declared(BaseModel):
         None, "a model's file, or `shipped`, that both models are fine-tuned from", shapes="start", shown="none"
     )
     formulation: Literal["default", "released", "printed"] = declare(
-        "default", "of the paper's model: it sets each field of a formulation"
+        PRESET,
+        "of the paper's model: it sets each field of a formulation",
+        shown="`default`; under `overnight` and `paper`, `released`",
     )
     dim: Count = declare(PRESET, "D, the size of a cell")
+    word_length: Weight = declare(PRESET, "of the paper's model's word vectors; at 0, as they come, which is √E")
+    feature_sum: Weight = declare(PRESET, "CLIORA rectifies a region's features and scales them to this sum; at 0, not")
     diora_epochs: Count = declare(PRESET, "of the warm start")
     cliora_epochs: Count = declare(PRESET, "also of every ablation")
     diora_rate: Rate = declare(PRESET, "Adam's learning rate in the warm start")
     cliora_rate: Rate = declare(PRESET, "and after it")
     plateau: Annotated[Weight, Field(lt=1)] = declare(
         PRESET, "stop when two epochs lower the validation loss by less than this share; at 0, never"
+    )
+    unit_validation: bool = declare(
+        PRESET, "CLIORA's word loss is validated on the release's test-time scores", shown="under `released`"
     )
     batch_size: Batch = declare(PRESET, "of DIORA and CLIORA, over all processes")
     max_length: Count = declare(PRESET, "longer captions are not trained on. All are scored")

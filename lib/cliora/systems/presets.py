@@ -19,10 +19,10 @@ _PARAMETERS: Sizes = {
     "quick": _SHORT | {"dim": 32, "max_length": 12, "train_captions": 1500},
     "laptop": _SHORT | {"dim": 64, "max_length": 14},
     "overnight": _SHORT
-    | {"dim": 128, "max_length": 16, "diora_epochs": 30, "cliora_epochs": 3, "plateau": 0.02}
-    | {"seeds": (0, 1, 2, 3)},
+    | {"dim": 128, "max_length": 16, "diora_epochs": 30, "cliora_epochs": 10, "plateau": 0.02}
+    | {"seeds": (0, 1, 2, 3), "formulation": "released"},
     "paper": {"dim": 400, "max_length": 40, "batch_size": 64, "seeds": (0, 1, 2, 3), "categories": tuple(CLASSES)}
-    | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5},
+    | {"diora_epochs": 30, "cliora_epochs": 10, "diora_rate": 5e-4, "cliora_rate": 1e-5, "formulation": "released"},
 }
 _SCENES_RATES = {"diora_rate": 5e-3, "cliora_rate": 2e-3, "score_rate": 1.0}
 _ON_SCENES: Sizes = {
@@ -30,18 +30,24 @@ _ON_SCENES: Sizes = {
     "laptop": _SCENES_RATES | {"diora_epochs": 3, "cliora_epochs": 2},
     "overnight": _SCENES_RATES,
 }
-# Weights that start at Normal(0, 1) need other learning rates.
+# Weights that start at Normal(0, 1) need other learning rates, and inputs of about the size of the authors'.
+# `paper` expects their features.
+_ALIKE = {"word_length": 2.7, "feature_sum": 2000.0}
 _NORMAL_WEIGHTS: Sizes = {
     "laptop": {"diora_rate": 5e-2, "cliora_rate": 1e-5},
-    "overnight": {"diora_rate": 1e-2, "cliora_rate": 1e-4},
+    "overnight": _ALIKE | {"diora_rate": 1e-2, "cliora_rate": 1e-5},
+    "paper": _ALIKE | {"feature_sum": 0.0},
 }
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that follow from the `given` preset, formulation and data. A wrong name is refused later."""
-    preset, formulation = str(given.get("preset", "laptop")), str(given.get("formulation", "default"))
-    values = {"plateau": 0.0} | _PARAMETERS.get(preset, _PARAMETERS["laptop"])
+    preset = str(given.get("preset", "laptop"))
+    values = {"plateau": 0.0, "word_length": 0.0, "feature_sum": 0.0, "formulation": "default"}
+    values |= _PARAMETERS.get(preset, _PARAMETERS["laptop"])
+    formulation = str(given.get("formulation", values["formulation"]))
     values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
+    values |= {"unit_validation": formulation == "released"}
     if given.get("data") is not None:
         values |= {"text_encoder": DEFAULT_MODEL}
     else:  # the built-in corpus is small, and needs no download
@@ -72,6 +78,10 @@ def _plus(rate: float, published_rate: float, epochs: dict[str, int]) -> Sizes:
 
 
 # By preset: fields of a model's configuration and of its `Schedule`.
+# The authors train CLIORA for 9,300 steps of 32 captions, on four GPUs. `overnight` takes one GPU's share of a batch:
+# the same steps and negatives and, on a quarter of their photographs, the same two passes.
+_AUTHORS = {"epoch_steps": 930, "group_size": 8, "plateau": 0.0}
+CLIORA: Sizes = {"paper": _AUTHORS | {"batch_size": 32}, "overnight": _AUTHORS | {"batch_size": 8}}
 DIORA_PLUS = _plus(5e-3, 5e-4, {"quick": 1, "laptop": 2, "laptop scenes": 3, "overnight": 30, "paper": 30})
 CLIORA_PLUS = _plus(2e-3, 1e-5, {"quick": 1, "laptop": 1, "laptop scenes": 2, "overnight": 3, "paper": 10})
 _GRAMMAR = {"momentum": 0.75, "clip": 3.0, "epochs": 1, "rate": 1e-2}
@@ -91,19 +101,21 @@ VGNSL: Sizes = {
     "laptop scenes": {"clip": 2.0, "epochs": 2, "rate": 1e-2, "batch_size": 64, "dim": 32, "hidden": 32},
     "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
 }
-MAF_STAR: Sizes = {
-    "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
-    "overnight": {"epochs": 25, "rate": 1e-5, "batch_size": 32, "dim": 128},
+MAF_STAR: Sizes = {  # it is CLIORA's word loss, so the authors' recipe trains it as that
+    "paper": CLIORA["paper"] | _ALIKE | {"epochs": 10, "rate": 1e-5, "feature_sum": 0.0},
+    "overnight": CLIORA["overnight"] | _ALIKE | {"epochs": 10, "rate": 1e-5, "dim": 128},
     "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
     "laptop scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
 }
+_MAF = {"epochs": 25, "rate": 1e-5, "batch_size": 64, "word_length": 6.0}
 MAF: Sizes = {
-    "paper": {"epochs": 25, "rate": 1e-5, "batch_size": 64},
+    "paper": _MAF,
+    "overnight": _MAF | _ALIKE,
     "laptop": {"epochs": 2, "rate": 1e-5, "batch_size": 256, "averaging": 0.99}
     | {"word_length": 1.5, "feature_scale": 100.0},
-    "laptop scenes": {"epochs": 3, "rate": 1e-2, "batch_size": 64},
-    "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64},
+    "laptop scenes": _MAF | {"epochs": 3, "rate": 1e-2},
+    "quick": _MAF | {"epochs": 1, "rate": 1e-3},
 }
 
 

@@ -122,7 +122,9 @@ class Examples:
         noise = training._counts**0.75
         count = min(schedule.negatives, int(np.count_nonzero(noise)))
         negatives = torch.from_numpy(rng.choice(len(noise), count, False, noise / noise.sum()))
-        return self.batch(indices, negatives, boxes=True)
+        groups = -(-len(indices) // schedule.group_size) if schedule.group_size else 1
+        as_tested = schedule.unit_validation and self is not training
+        return replace(self.batch(indices, negatives, boxes=True), groups=groups, as_tested=as_tested)
 
     def check_words(self, model: Model) -> None:
         """Refuse a model whose ids stand for other words."""

@@ -16,10 +16,13 @@ from cliora.models import parameter
 class Schedule:
     """The defaults are DIORA's."""
 
-    epochs: int = parameter(MISSING, "passes over the training split", ge=0)
+    epochs: int = parameter(MISSING, "each ends with a validation, and the best is kept", ge=0)
     rate: float = parameter(MISSING, "the learning rate", gt=0, lt=math.inf)
     batch_size: int = parameter(32, "examples a step", gt=1)
     max_length: int = parameter(40, "longer captions are left out of the losses, though never out of the scores")
+    epoch_steps: int = parameter(0, "batches in an epoch, drawn at random; at 0, an epoch is one pass", ge=0)
+    group_size: int = parameter(0, "a caption's negative images come from a group of so many; at 0, the batch", ge=0)
+    unit_validation: bool = False  # see `ForwardPass.word_sides`
     negatives: int = 100
     seed: int = 0
     bf16: bool = False  # on CUDA, or a CPU that has it

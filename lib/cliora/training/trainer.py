@@ -137,6 +137,9 @@ class _Loop:
         """
         schedule, rng = self.schedule, np.random.default_rng([self.schedule.seed, epoch])
         seed, plan = int(rng.integers(1 << 31)), self.training.plan(schedule.batch_size, schedule.max_length, rng)
+        while len(plan) < schedule.epoch_steps:
+            plan += self.training.plan(schedule.batch_size, schedule.max_length, rng)
+        plan = plan[: schedule.epoch_steps or None]
         if schedule.curriculum and not (plan := list(schedule.curriculum(epoch, plan, self.training))):
             raise InputError(f"the curriculum leaves no batch in epoch {epoch}")
         return plan, rng, seed

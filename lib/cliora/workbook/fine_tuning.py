@@ -40,13 +40,13 @@ def carried_over(vectors: np.ndarray, here: np.ndarray, there: np.ndarray, table
     return turned * (np.sqrt(np.mean(table**2)) / max(np.sqrt(np.mean(turned**2)), 1e-8))
 
 
-def take_over(model: Any, start: Checkpoint, extractor: str | None, file: object) -> None:
-    """Give `model`, whose vocabulary begins with that of `start`, every weight that it has a place for.
+def take_over(model: Any, start: Checkpoint, vectors: Any, extractor: str | None, file: object) -> None:
+    """Give `model`, whose vocabulary begins with that of `start`, the word `vectors` and every weight that fits.
 
     The layers that read regions are left as they are if `extractor`'s features are not those that they were trained on.
     """
     source: Any = deepcopy(start.model)
-    source.words = nn.Embedding.from_pretrained(model.words.weight.detach())
+    source.words = nn.Embedding.from_pretrained(vectors)
     source.add_words(start.words, model.known_words[len(start.words) :])
     weights, own = source.state_dict(), model.state_dict()
     # Imported features do not say what made them, so only their size can tell them apart.

@@ -131,7 +131,7 @@ class Inputs(WordInputs):
             model.warm_start(run.start.load().model)
         elif start := self.settings.start:
             regions = self.regions_of(run.system)
-            take_over(model, starting_point(start), None if regions is None else regions.extractor, start)
+            take_over(model, starting_point(start), vectors, None if regions is None else regions.extractor, start)
         return model, training, self.examples_of(run, "val")
 
     def watch(self, run: Run, model: Model) -> dict[str, float]:

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from cliora import kernels
@@ -18,6 +17,7 @@ from cliora.models.base import is_ours, read_config, without
 from cliora.plus import Decoders, combined
 from cliora.storage import ensure, fingerprint, remove_leftovers, write_text
 from cliora.systems import System
+from cliora.systems.own import is_built_in
 from cliora.training import Schedule, train
 from cliora.training.distributed import pick_device, rank
 from cliora.training.trainer import Data
@@ -196,7 +196,8 @@ class Run:
             remove_leftovers(state)
         if self.schedule.epochs:
             name = ", ".join([self.task.name, *self._name] if self.task.topic == "parts" else self._name)
-            points = _points(training, self.schedule) if isinstance(model, Cliora) else 1
+            is_drawn = isinstance(model, Cliora) and not (self.system.variant and is_built_in(self.system))
+            points = -(-4 // self.schedule.epochs) if is_drawn else 1  # so that its curve has four at least
             data, watch = (training, validation, self.schedule), partial(self.task.watch, self)
             options: dict[str, Any] = {"state": state, "monitor": watch, "name": name, "points": points}
             with watched(self.settings, "-".join([*self.row, f"seed{self.seed}"])) as callback:
@@ -224,12 +225,6 @@ class Run:
         name = fingerprint(sorted(self.row_sources.values()), scored_on, self.task.study)
         path = ensure(self.model_path.with_name(f"scores-{name}.json"), make)
         return parse_json(path.read_text(), path)
-
-
-def _points(training: Data, schedule: Schedule) -> int:
-    """Of the curves, in an epoch: four in the run at least, and more where an epoch is long enough to pay for them."""
-    steps = len(training.plan(schedule.batch_size, schedule.max_length, np.random.default_rng(0)))
-    return max(-(-4 // schedule.epochs), min(steps // 300, 4))
 
 
 def _losses_only(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
