@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from cliora.apply.released import RELEASED_KEYS
 from cliora.chart import cell_spans
 from cliora.models import Batch, import_released
-from cliora.models.released import RELEASED_KEYS
 
 FOLDER = Path(os.environ.get("CLIORA_PARITY_DIR") or Path(__file__).parents[1] / "fixtures" / "parity")
 FILES = sorted(FOLDER.glob("*.npz"))

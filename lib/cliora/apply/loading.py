@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from cliora.apply.released import import_released
 from cliora.corpus.json_captions import parse_json
 from cliora.corpus.text import read_text
 from cliora.corpus.vectors import read_vectors
 from cliora.corpus.vocabulary import UNKNOWN
 from cliora.errors import InputError
 from cliora.evaluation import protocol
-from cliora.models import Checkpoint, Cliora, Parser, import_released, load_checkpoint
+from cliora.models import Checkpoint, Cliora, Parser, load_checkpoint
 from cliora.models.base import is_ours
 from cliora.progress import log
 from cliora.regions import BlobExtractor, Extractor, FasterRcnnExtractor, OwlVitExtractor, PatchExtractor

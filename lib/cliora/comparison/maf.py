@@ -26,7 +26,7 @@ class MafConfig:
     train_words: bool = False  # MAF* only; MAF always trains them
     # The scores are plain dot products, so the inputs' sizes set the pace, and weigh MAF's labels against its features.
     word_length: float = parameter(0.0, "the first length of a word's vector; GloVe's is about 6. At 0, it is √E")
-    feature_sum: float = parameter(0.0, "features are rectified, and scaled to this sum; at 0, not")
+    feature_length: float = parameter(0.0, "of a region's features; at 0, as they come")
     feature_scale: float = parameter(1.0, "multiplies the projected features")  # MAF only
     # Not in the papers: the help that `plus.Decoders` has under the same names.
     relative_prior: float = field(default=0.0, metadata={"helps": ("boxes", "a prior for large boxes")})
@@ -80,7 +80,7 @@ class MafStar(_WordMatcher):
         self.words = word_table(config, word_vectors, train=config.train_words)
         self.to_query = nn.Linear(config.word_dim, config.dim, bias=False)
         nn.init.normal_(self.to_query.weight)
-        self.to_key = ZeroLayer(config.feature_dim, config.dim, config.feature_sum)
+        self.to_key = ZeroLayer(config.feature_dim, config.dim, config.feature_length)
 
     def forward(self, batch: Batch) -> Losses:
         best = best_region_scores(self.to_query(self.words(batch.tokens)), self.to_key(batch.regions()), batch.mask)
@@ -108,7 +108,7 @@ class Maf(_WordMatcher):
         super().__init__(config)
         dim = config.word_dim
         self.words = word_table(config, word_vectors, train=True)
-        self.to_key = ZeroLayer(config.feature_dim, dim, config.feature_sum)  # W_f
+        self.to_key = ZeroLayer(config.feature_dim, dim, config.feature_length)  # W_f
         self.to_phrase = nn.Linear(dim, dim, bias=False)  # W_p
         nn.init.eye_(self.to_phrase.weight)
 

@@ -177,18 +177,13 @@ def initialise(model: nn.Module, how: str) -> None:
 
 
 class ZeroLayer(nn.Linear):
-    """An affine map that starts at zero. With a `total`, it first makes its inputs like Faster R-CNN's features, which
-    are large and never negative: each splits into its positive and its negative part, and they sum to `total`.
-    """
+    """An affine map that starts at zero. With a `length`, it first scales each input to that."""
 
-    def __init__(self, inputs: int, outputs: int, total: float = 0.0) -> None:
-        super().__init__(2 * inputs if total else inputs, outputs)
-        self.total = total
+    def __init__(self, inputs: int, outputs: int, length: float = 0.0) -> None:
+        super().__init__(inputs, outputs)
+        self.length = length
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.total:
-            x = x * (self.total / x.abs().sum(-1, keepdim=True).clamp_min(1e-8))
-            x = torch.cat([x, -x], -1).relu_()
-        return super().forward(x)
+        return super().forward(self.length * nn.functional.normalize(x, dim=-1) if self.length else x)

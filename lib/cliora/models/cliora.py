@@ -34,9 +34,9 @@ class Cliora(Model):
         initialise(self, self.form.initialisation)
         # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
         self.region_to_chart = (
-            ZeroLayer(config.feature_dim, dim, config.feature_sum) if config.feature_dim else None
+            ZeroLayer(config.feature_dim, dim, config.feature_length) if config.feature_dim else None
         )  # v
-        self.region_to_key = ZeroLayer(config.feature_dim, dim, config.feature_sum) if own_word_score else None  # u
+        self.region_to_key = ZeroLayer(config.feature_dim, dim, config.feature_length) if own_word_score else None  # u
         self.sentence_to_chart = ZeroLayer(config.word_dim, dim) if config.sees == "language" else None
 
     @property

@@ -30,20 +30,20 @@ _ON_SCENES: Sizes = {
     "laptop": _SCENES_RATES | {"diora_epochs": 3, "cliora_epochs": 2},
     "overnight": _SCENES_RATES,
 }
-# Weights that start at Normal(0, 1) need other learning rates, and inputs of about the size of the authors'.
-# `paper` expects their features.
-_ALIKE = {"word_length": 2.7, "feature_sum": 2000.0}
+# Weights that start at Normal(0, 1) need other learning rates, and shorter words and longer features than ours.
+# `paper` takes the authors' features as they come.
+_LENGTHS = {"word_length": 2.7, "feature_length": 40.0}
 _NORMAL_WEIGHTS: Sizes = {
     "laptop": {"diora_rate": 5e-2, "cliora_rate": 1e-5},
-    "overnight": _ALIKE | {"diora_rate": 1e-2, "cliora_rate": 1e-5},
-    "paper": _ALIKE | {"feature_sum": 0.0},
+    "overnight": _LENGTHS | {"diora_rate": 1e-2, "cliora_rate": 1e-5},
+    "paper": _LENGTHS | {"feature_length": 0.0},
 }
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that follow from the `given` preset, formulation and data. A wrong name is refused later."""
     preset = str(given.get("preset", "laptop"))
-    values = {"plateau": 0.0, "word_length": 0.0, "feature_sum": 0.0, "formulation": "default"}
+    values = {"plateau": 0.0, "word_length": 0.0, "feature_length": 0.0, "formulation": "default"}
     values |= _PARAMETERS.get(preset, _PARAMETERS["laptop"])
     formulation = str(given.get("formulation", values["formulation"]))
     values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
@@ -102,8 +102,8 @@ VGNSL: Sizes = {
     "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
 }
 MAF_STAR: Sizes = {  # it is CLIORA's word loss, so the authors' recipe trains it as that
-    "paper": CLIORA["paper"] | _ALIKE | {"epochs": 10, "rate": 1e-5, "feature_sum": 0.0},
-    "overnight": CLIORA["overnight"] | _ALIKE | {"epochs": 10, "rate": 1e-5, "dim": 128},
+    "paper": CLIORA["paper"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "feature_length": 0.0},
+    "overnight": CLIORA["overnight"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "dim": 128},
     "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
     "laptop scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
@@ -111,7 +111,7 @@ MAF_STAR: Sizes = {  # it is CLIORA's word loss, so the authors' recipe trains i
 _MAF = {"epochs": 25, "rate": 1e-5, "batch_size": 64, "word_length": 6.0}
 MAF: Sizes = {
     "paper": _MAF,
-    "overnight": _MAF | _ALIKE,
+    "overnight": _MAF | {"word_length": 1.5, "feature_scale": 20.0},
     "laptop": {"epochs": 2, "rate": 1e-5, "batch_size": 256, "averaging": 0.99}
     | {"word_length": 1.5, "feature_scale": 100.0},
     "laptop scenes": _MAF | {"epochs": 3, "rate": 1e-2},

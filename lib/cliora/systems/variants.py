@@ -35,7 +35,9 @@ def acting(row: System | Untrained, parameters: Parameters) -> dict[str, Any]:
     plan = row.plan(parameters) if kept else None
     for name in list(kept):
         fewer = {key: value for key, value in kept.items() if key != name}
-        if row.plan(Parameters(**corpus, **fewer)) == plan:
+        # A formulation names its rows alike under every preset, also where it is the preset's own.
+        others = [fewer, fewer | {name: "default"}] if name == "formulation" else [fewer]
+        if all(row.plan(Parameters(**corpus, **other)) == plan for other in others):
             kept = fewer
     return kept
 
@@ -55,6 +57,8 @@ def _parts(row: System | Untrained, parameters: Parameters) -> list[str]:
 
 def part_for(name: str, value: Any) -> str:
     """What one parameter adds to a variant."""
+    if (name, value) == ("formulation", "default"):  # under a preset that has another
+        return "formulation=default"
     if name in ("formulation", "composition", "decoding") or (name == "regions" and value in get_args(RegionSource)):
         return value
     if (name, value) == ("word_vectors", "random"):
