@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from cliora.chart import Chart
 from cliora.kernels import fused, small
 from cliora.models.losses import best_region_scores
+from cliora.plus.grammar import SimpleRules, inside_outside
 
 
 def outputs(cells):
@@ -119,3 +120,14 @@ def test_kernels_work_after_a_fork_and_without_a_writable_cache(run_python):
         os.wait()
     """)
     assert done.stdout.split() == ["12.0", "12.0"], done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(("n", "size", "guided"), [(2, 3, True), (3, 16, False), (9, 5, True), (40, 16, True)])
+def test_the_teachers_passes_equal_pytorch(n, size, guided):
+    shapes = (size,), (size + 4, 2 * size), (n, 3, 4)
+    rules = SimpleRules(*((3 * torch.randn(shape, dtype=torch.float64)).softmax(0) for shape in shapes))
+    potentials = 4 * torch.randn(3, n * (n + 1) // 2, dtype=torch.float64) if guided else None
+    wanted = inside_outside(rules, potentials, "torch")
+    torch.testing.assert_close(inside_outside(rules, potentials), wanted)
+    single = inside_outside(SimpleRules(*(x.float() for x in rules)), potentials.float() if guided else None)
+    torch.testing.assert_close(single, wanted, check_dtype=False, atol=1e-3, rtol=1e-3)

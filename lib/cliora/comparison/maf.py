@@ -26,8 +26,7 @@ class MafConfig:
     train_words: bool = False  # MAF* only; MAF always trains them
     # The scores are plain dot products, so the inputs' sizes set the pace, and weigh MAF's labels against its features.
     word_length: float = parameter(0.0, "the first length of a word's vector; GloVe's is about 6. At 0, it is √E")
-    feature_length: float = parameter(0.0, "of a region's features; at 0, as they come")
-    feature_scale: float = parameter(1.0, "multiplies the projected features")  # MAF only
+    feature_scale: float = parameter(1.0, "multiplies the regions' features")
     # Not in the papers: the help that `plus.Decoders` has under the same names.
     relative_prior: float = field(default=0.0, metadata={"helps": ("boxes", "a prior for large boxes")})
     head_word: bool = field(default=False, metadata={"helps": ("boxes", "the last word as head")})
@@ -71,16 +70,12 @@ class MafStar(_WordMatcher):
 
     kind = "maf_star"
 
-    @classmethod
-    def unused(cls, *, regions: bool) -> tuple[str, ...]:
-        return ("feature_scale",) if cls is MafStar else ()
-
     def __init__(self, config: MafConfig, word_vectors: Tensor | None = None) -> None:
         super().__init__(config)
         self.words = word_table(config, word_vectors, train=config.train_words)
         self.to_query = nn.Linear(config.word_dim, config.dim, bias=False)
         nn.init.normal_(self.to_query.weight)
-        self.to_key = ZeroLayer(config.feature_dim, config.dim, config.feature_length)
+        self.to_key = ZeroLayer(config.feature_dim, config.dim, config.feature_scale)
 
     def forward(self, batch: Batch) -> Losses:
         best = best_region_scores(self.to_query(self.words(batch.tokens)), self.to_key(batch.regions()), batch.mask)
@@ -108,7 +103,7 @@ class Maf(_WordMatcher):
         super().__init__(config)
         dim = config.word_dim
         self.words = word_table(config, word_vectors, train=True)
-        self.to_key = ZeroLayer(config.feature_dim, dim, config.feature_length)  # W_f
+        self.to_key = ZeroLayer(config.feature_dim, dim, config.feature_scale)  # W_f
         self.to_phrase = nn.Linear(dim, dim, bias=False)  # W_p
         nn.init.eye_(self.to_phrase.weight)
 
@@ -130,7 +125,7 @@ class Maf(_WordMatcher):
 
     def _encode(self, batch: Batch, spans: Tensor) -> tuple[Tensor, Tensor]:
         """Phrases [B, P, E], as their words weighted by how well each finds a region, and regions [B, M, E]."""
-        words, regions = self.words(batch.tokens), self.config.feature_scale * self.to_key(batch.regions())
+        words, regions = self.words(batch.tokens), self.to_key(batch.regions())
         if batch.labels is not None:
             regions = regions + self.words(batch.labels.clamp_min(0)) * (batch.labels >= 0)[..., None]
         logits = batch.without_padding(words @ regions.transpose(1, 2) / words.shape[2] ** 0.5)

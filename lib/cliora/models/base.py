@@ -177,13 +177,13 @@ def initialise(model: nn.Module, how: str) -> None:
 
 
 class ZeroLayer(nn.Linear):
-    """An affine map that starts at zero. With a `length`, it first scales each input to that."""
+    """An affine map that starts at zero, of its input times `scale`."""
 
-    def __init__(self, inputs: int, outputs: int, length: float = 0.0) -> None:
+    def __init__(self, inputs: int, outputs: int, scale: float = 1.0) -> None:
         super().__init__(inputs, outputs)
-        self.length = length
+        self.scale = scale
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(self.length * nn.functional.normalize(x, dim=-1) if self.length else x)
+        return super().forward(x if self.scale == 1 else self.scale * x)

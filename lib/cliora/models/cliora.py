@@ -32,11 +32,9 @@ class Cliora(Model):
         self.to_query = nn.Linear(config.word_dim, dim, bias=False) if own_word_score else None  # P′
         nn.init.normal_(self.chart.bilinear, std=self.form.score_init)
         initialise(self, self.form.initialisation)
-        # The image side starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
-        self.region_to_chart = (
-            ZeroLayer(config.feature_dim, dim, config.feature_length) if config.feature_dim else None
-        )  # v
-        self.region_to_key = ZeroLayer(config.feature_dim, dim, config.feature_length) if own_word_score else None  # u
+        # The image side, v and u, starts at zero, so that a warm-started CLIORA begins as exactly its DIORA.
+        self.region_to_chart = ZeroLayer(config.feature_dim, dim, config.feature_scale) if config.feature_dim else None
+        self.region_to_key = ZeroLayer(config.feature_dim, dim, config.feature_scale) if own_word_score else None
         self.sentence_to_chart = ZeroLayer(config.word_dim, dim) if config.sees == "language" else None
 
     @property

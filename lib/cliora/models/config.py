@@ -72,7 +72,7 @@ class ModelConfig:
     train_words: bool = False  # pretrained word vectors stay frozen
     word_length: float = parameter(0.0, "of a word's vector; at 0, as they come, which is √E")
     feature_dim: int = 0
-    feature_length: float = parameter(0.0, "of a region's features; at 0, as they come", images=True)
+    feature_scale: float = parameter(1.0, "multiplies the regions' features", images=True)
     feature_fusion: bool = True  # FLF in Table 4
     score_fusion: bool = True  # SLF in Table 4: the span loss
     word_loss: bool = True

@@ -20,7 +20,7 @@ def _by_name(*systems: Any) -> dict[str, Any]:
 # The paper's model.
 _CHART = {name: name for name in ("dim", "batch_size", "max_length", "negatives", "bf16", "plateau")}
 _PAPER = _CHART | {name: name for name in ("formulation", "word_length")}
-_WITH_IMAGES = {name: name for name in ("feature_length", "unit_validation")}
+_WITH_IMAGES = {name: name for name in ("feature_scale", "unit_validation")}
 diora = System(
     "diora",
     Cliora,

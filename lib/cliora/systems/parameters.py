@@ -170,7 +170,7 @@ class _Declared(BaseModel):
     )
     dim: Count = declare(PRESET, "D, the size of a cell")
     word_length: Weight = declare(PRESET, "of the paper's model's word vectors; at 0, as they come, which is √E")
-    feature_length: Weight = declare(PRESET, "of a region's features in CLIORA; at 0, as they come")
+    feature_scale: Rate = declare(PRESET, "multiplies the regions' features in CLIORA")
     diora_epochs: Count = declare(PRESET, "of the warm start")
     cliora_epochs: Count = declare(PRESET, "also of every ablation")
     diora_rate: Rate = declare(PRESET, "Adam's learning rate in the warm start")

@@ -32,18 +32,18 @@ _ON_SCENES: Sizes = {
 }
 # Weights that start at Normal(0, 1) need other learning rates, and shorter words and longer features than ours.
 # `paper` takes the authors' features as they come.
-_LENGTHS = {"word_length": 2.7, "feature_length": 40.0}
+_LENGTHS = {"word_length": 2.7, "feature_scale": 2.5}
 _NORMAL_WEIGHTS: Sizes = {
     "laptop": {"diora_rate": 5e-2, "cliora_rate": 1e-5},
     "overnight": _LENGTHS | {"diora_rate": 1e-2, "cliora_rate": 1e-5},
-    "paper": _LENGTHS | {"feature_length": 0.0},
+    "paper": _LENGTHS | {"feature_scale": 1.0},
 }
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that follow from the `given` preset, formulation and data. A wrong name is refused later."""
     preset = str(given.get("preset", "laptop"))
-    values = {"plateau": 0.0, "word_length": 0.0, "feature_length": 0.0, "formulation": "default"}
+    values = {"plateau": 0.0, "word_length": 0.0, "feature_scale": 1.0, "formulation": "default"}
     values |= _PARAMETERS.get(preset, _PARAMETERS["laptop"])
     formulation = str(given.get("formulation", values["formulation"]))
     values |= asdict(FORMULATIONS.get(formulation, FORMULATIONS["default"]))
@@ -102,7 +102,7 @@ VGNSL: Sizes = {
     "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
 }
 MAF_STAR: Sizes = {  # it is CLIORA's word loss, so the authors' recipe trains it as that
-    "paper": CLIORA["paper"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "feature_length": 0.0},
+    "paper": CLIORA["paper"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "feature_scale": 1.0},
     "overnight": CLIORA["overnight"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "dim": 128},
     "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
     "laptop scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
