@@ -1,9 +1,12 @@
 """The layout, the dependency lists, the docs' links and site, and the benchmark's command."""
 
 import ast
+import json
 import re
 import runpy
 import tomllib
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -85,10 +88,16 @@ def test_the_citation_is_in_step_with_pyproject_and_the_readme():
     assert all(text in readme for text in (f"{{{paper['title']}}}", f"{{{authors}}}", f"({paper['url']})"))
 
 
-def test_every_parameter_is_documented_as_it_is_declared():
-    page = (ROOT / "docs" / "parameters.md").read_text()
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return import_module
+
+
+def test_every_parameter_is_documented_as_it_is_declared(tool):
+    page, tables = (ROOT / "docs" / "parameters.md").read_text(), tool("parameter_tables")
     assert set(Settings.model_fields) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
-    assert runpy.run_path(str(ROOT / "tools" / "parameter_tables.py"))["renewed"](page) == page
+    assert tables.filled(page, tables.tables()) == page
 
 
 def test_the_manual_stays_short():
@@ -96,10 +105,26 @@ def test_the_manual_stays_short():
     assert sum(len(page.split()) for page in pages) <= 10_000  # as wc counts them, less the generated tables
 
 
-def test_the_readmes_figures_are_those_of_the_results_page():
-    figures = r"\| (\d+\.\d(?: ± \d+\.\d)?)(?= \|)"
-    readme, results = (set(re.findall(figures, (ROOT / name).read_text())) for name in ("README.md", "docs/results.md"))
-    assert readme and readme <= results
+def test_the_docs_scores_are_those_of_the_results_files(tool):
+    results = tool("result_tables")
+    written = results.tables()
+    pages = [page.read_text() for page in results.PAGES]
+    assert [results.filled(page, written) for page in pages] == pages
+    assert all(table in "".join(pages) for table in written.values())
+    prose = pages[0].partition("## Results")[2].partition("\n## ")[0] + pages[1].partition("## Protocol")[0]
+    assert re.findall(r"\d\d\.\d|±\s*\d", results.filled(prose, dict.fromkeys(written, ""))) == []
+
+
+def test_each_committed_folder_is_of_one_cpu_and_one_state_of_the_code(tool):
+    folders = {path.parent.name: json.loads(path.read_text()) for path in ROOT.glob("figures/*/config.json")}
+    assert folders.keys() == {"scenes", *tool("rebuild").FOLDERS}
+    code = defaultdict(set)
+    for name, config in folders.items():
+        (cpu,) = {run["environment"]["cpu"] for run in config["runs"].values()}
+        assert cpu, name
+        for source, identity in (item for row in config["rows"].values() for item in row["sources"].items()):
+            code[source].add(identity)
+    assert {len(found) for source, found in code.items() if source.startswith("the code of")} == {1}
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -14,6 +14,7 @@ from cliora.models import FORMULATIONS
 from cliora.plus import PlusConfig
 from cliora.systems import SYSTEMS
 from cliora.systems.parameters import FORMULATION, Parameters
+from cliora.training import Schedule
 from cliora.workbook import Settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
@@ -38,7 +39,7 @@ def _meaning(name: str) -> str:
 
 def _table(header: list[str], rows: dict[str, list[str]]) -> str:
     lines = [[f"`{name}`", *cells, _meaning(name)] for name, cells in rows.items()]
-    return _markdown([["Name", *header, "Meaning"], *lines])
+    return markdown([["Name", *header, "Meaning"], *lines])
 
 
 def _declared(config_type: Any) -> list[Any]:
@@ -50,7 +51,7 @@ def _plus() -> str:
     for own in _declared(PlusConfig)[::-1]:
         decoding = "yes" if own.metadata.get("decoding") else ""
         lines.append([f"`{own.name}`", _cell(own.default), own.metadata["meaning"], decoding])
-    return _markdown(lines)
+    return markdown(lines)
 
 
 def _sizes() -> str:
@@ -61,7 +62,7 @@ def _sizes() -> str:
         names = [*(field.name for field in _declared(system.model.config_type)), "epochs", "rate", "batch_size"]
         cells = ([f"{name} {_cell(own[name])}" for name in names if name in own] for own in values)
         lines.append([f"`{system.model.kind}`", *map(", ".join, cells)])
-    return _markdown(lines)
+    return markdown(lines)
 
 
 def _presets() -> str:
@@ -70,14 +71,18 @@ def _presets() -> str:
     settings = [Settings(**given) for given in columns.values()]
     released = [Settings(**given, formulation="released") for given in columns.values()]
     lines = [["", *columns]]
-    for name in ("dim", "batch_size", "plateau", "train_captions", "seeds", "categories", "score_rate"):
+    names = "formulation dim batch_size word_length feature_scale plateau train_captions seeds categories score_rate"
+    for name in names.split():
         lines.append([f"`{name}`", *("all" if (x := getattr(own, name)) is None else _cell(x) for own in settings)])
     for system in (SYSTEMS[name] for name in ("diora", "cliora", "diora_plus", "cliora_plus")):
         schedules = [system.plan(own).schedule for own in settings]
         cells = (", ".join(_cell(own[name]) for name in ("epochs", "rate", "max_length")) for own in schedules)
         lines.append([f"{system.label}: epochs, rate, `max_length`", *cells])
+    plans = (Schedule(**SYSTEMS["cliora"].plan(own).schedule) for own in settings)
+    steps = (f"{own.epoch_steps or 'a pass'}, {own.batch_size}, {own.group_size or 'the batch'}" for own in plans)
+    lines.append(["CLIORA: `epoch_steps`, `batch_size`, `group_size`", *steps])
     rates = (f"{own.diora_rate:g}, {own.cliora_rate:g}" for own in released)
-    return _markdown([*lines, ["DIORA's and CLIORA's rates under `released` and `printed`", *rates]])
+    return markdown([*lines, ["DIORA's and CLIORA's rates under `released` and `printed`", *rates]])
 
 
 def _commands() -> str:
@@ -90,10 +95,10 @@ def _commands() -> str:
             usage = " ".join([*action.option_strings, *values]).replace("|", "` or `")
             meaning = ": ".join(filter(None, [", ".join(map(_cell, action.choices or ())), action.help]))
             lines.append(["", f"`{usage}`", re.sub(r"--[\w-]+|[\w:/]*<\w+>", r"`\g<0>`", meaning)])
-    return _markdown(lines)
+    return markdown(lines)
 
 
-def _markdown(lines: list[list[str]]) -> str:
+def markdown(lines: list[list[str]]) -> str:
     first, *rest = ("| " + " | ".join(line) + " |\n" for line in lines)
     return "".join([first, "|---" * len(lines[0]) + "|\n", *rest])
 
@@ -123,10 +128,10 @@ def tables() -> dict[str, str]:
     }
 
 
-def renewed(page: str) -> str:
-    written = tables()
+def filled(page: str, written: dict[str, str]) -> str:
+    """`page`, with each table that follows a ``<!-- table: NAME -->`` as it is `written`."""
     return re.sub(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*", lambda found: found[1] + written[found[2]], page)
 
 
 if __name__ == "__main__":
-    PAGE.write_text(renewed(PAGE.read_text("utf-8")), "utf-8")
+    PAGE.write_text(filled(PAGE.read_text("utf-8"), tables()), "utf-8")

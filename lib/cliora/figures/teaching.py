@@ -33,7 +33,7 @@ def show_source(*definitions: Any) -> None:
 
 
 def committed(corpus: str) -> Report:
-    """The results that come with the workbook, of ``flickr`` or ``parts``: the installed copy, or the checkout's."""
+    """The workbook's own ``flickr``, ``flickr-overnight`` or ``parts``: the installed copy, or the checkout's."""
     installed = _PACKAGE / "results" / corpus
     return Report(installed if installed.is_dir() else _PACKAGE.parents[1] / "figures" / corpus)
 
