@@ -14,12 +14,11 @@ from typing import Any
 
 from cliora import ClioraError, figures
 from cliora.progress import show_progress
-from cliora.systems.catalogue import ABLATIONS
 from cliora.vlgrammar.tables import part_tables
 from cliora.workbook import PartStudy, Settings, Study
 
 ROOT = Path(__file__).parents[1]
-FEW = "0-1"  # the seeds of the rows that carry no claim of the papers
+FEW = "0-1"  # the seeds of Table 6, the comparison systems, the sweeps and the corpora without images
 SWEEPS = "gamma=0,0.5,1", "reconstruction_weight=0.25,1,4", "margin=0.05,0.2,0.8"  # γ, λ and the margin
 # Why CLIORA's grounding depends on the lengths of its inputs: short runs that swap one thing at a time.
 SHORT = {"seeds": 0, "diora_epochs": 1, "cliora_epochs": 2}
@@ -43,14 +42,16 @@ PLOTS = {
 
 
 def flickr_overnight(settings: Settings) -> None:
-    study, names = Study(settings), ["cliora", *ABLATIONS]
+    study, few = Study(settings), Study(settings.replace(seeds=FEW))
     study.record_baselines()
     study.record_region_bounds()
-    study.train("diora", *names, "maf_star")
-    study.record_gains(names, "continued")
-    for control in ("diora", "shuffled", "global", "none", "language", "maf_star", "diora_maf_star"):
+    study.record_gains(["cliora", "shuffled", "flf", "slf", "flf_slf"], "continued")  # it trains both sides
+    study.record_gains(["cliora", "flf", "slf"], "diora")
+    for control in ("shuffled", "maf_star", "diora_maf_star"):
         study.record_gains(["cliora"], control)
-    study.record_gains(["flf", "slf"], "diora")
+    few.record_gains(["cliora", "shuffled", *(contexts := ("global", "none", "language"))], "continued")
+    for control in contexts:
+        few.record_gains(["cliora"], control)
     Study(settings.replace(unit_words=False)).train("cliora")
     Study(settings.replace(seeds=0)).train("maf")
     for swap in SWAPS.values():

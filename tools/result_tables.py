@@ -103,6 +103,7 @@ def _controls(recipe: Report) -> list[list[str]]:
     gains = (recipe.gain(name, "continued", "test") or recipe.seed_gain(name, "continued", "test") for name in names)
     rows = zip(names, gains, strict=True)
     lines = [[BUILT_IN[name].label, _interval(gain), *_cells(recipe, name, metrics=[GROUNDING])] for name, gain in rows]
+    lines.append(["CLIORA, over shuffled images instead", _interval(recipe.gain("cliora", "shuffled", "test")), ""])
     return [["", "F1 over DIORA with the same steps", "Grounding"], *lines]
 
 

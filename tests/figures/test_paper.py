@@ -52,8 +52,11 @@ def test_every_table_and_plot_of_the_real_results_fits_the_venues_page(venue, tm
     figures.use_style(venue)
     report, paper = Report(COMMITTED / "flickr"), Paper(tmp_path)
     tables = figures.paper_tables(report) | part_tables(Report(COMMITTED / "parts"))
-    names = "recall_by_label recall_by_length constituents punctuation curves ablations comparison"
+    names = "recall_by_label recall_by_length constituents punctuation curves comparison"
     plots = {name: getattr(figures, f"plot_{name}")(report) for name in names.split()}
+    recipe = Report(COMMITTED / "flickr-overnight")  # which has the ablations
+    tables |= {name: figures.paper_tables(recipe)[name] for name in ("table4", "table6")}
+    plots["ablations"] = figures.plot_ablations(recipe)
     for name, item in (tables | plots).items():
         paper.add(name, item)
     path, page = paper.write(), style.page()
@@ -65,8 +68,9 @@ def test_every_table_and_plot_of_the_real_results_fits_the_venues_page(venue, tm
     helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, a teacher tuned on validation trees"
     assert helped in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
-    assert all("preset laptop; seeds 0, 1, 2, 3" in tables[name].caption for name in tables.keys() - {"plus"})
-    assert "preset laptop; seed 0)" in tables["plus"].caption
+    bases = {"plus": "laptop; seed 0)", "table4": "overnight; seeds 0, 1, 2, 3)", "table6": "overnight; seeds 0, 1)"}
+    for name, table in tables.items():
+        assert f"preset {bases.get(name, 'laptop; seeds 0, 1, 2, 3')}" in table.caption, name
     assert min(own.get_fontsize() for plot in plots.values() for own in plot.findobj(Text) if own.get_text()) >= 7
 
 

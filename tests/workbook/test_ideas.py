@@ -30,6 +30,14 @@ def add_captions(scenes, text):
     (path := scenes / "Sentences" / "train00000.txt").write_text(path.read_text() + f"{text}\n" * 2)
 
 
+def test_fine_tuning_leaves_scaled_word_vectors_as_they_are(study, tmp_path):
+    first = study(word_length=2).model("diora")
+    file = next(tmp_path.glob("out/models/diora*"))
+    second = study(out=tmp_path / "second", dim=None, word_vectors=None, start=file).model("diora")
+    assert first.words.weight.square().sum(1).mean() == pytest.approx(4, rel=0.1)
+    assert torch.equal(second.words.weight, first.words.weight)
+
+
 def test_fine_tuning_starts_as_the_file_gains_words_and_records_both_trainings(study, scenes, tmp_path, models):
     (first := study(gamma=0.3)).train("cliora_plus")
     file = shutil.copy(next(tmp_path.glob("out/models/cliora_plus*")), tmp_path / "first.safetensors")
