@@ -69,7 +69,7 @@ def hits(boxes: ArrayLike, phrase: "Phrase") -> np.ndarray:
 @lru_cache(maxsize=1 << 16)  # systems and epochs mostly choose the same boxes
 def _judged(box: Box, references: tuple[Box, ...]) -> tuple[bool, bool]:
     """Whether `box` is right by the merged-box rule, and by the any-box rule."""
-    merged, *each = (iou(box, [merge(references), *references]) >= MIN_IOU).tolist()
+    merged, *each = (iou(box, [merge(references), *references]) >= MIN_IOU).tolist()  # type: ignore[arg-type]
     return merged, any(each)
 
 

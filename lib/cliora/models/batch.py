@@ -31,7 +31,7 @@ class Batch:
     as_tested: bool = False  # see `ForwardPass.word_sides`
 
     def to(self, device: torch.device | str) -> Self:
-        return replace(self, **{name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})
+        return replace(self, **{name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})  # type: ignore[arg-type]
 
     def is_negative(self) -> Tensor:
         """[B, B]: True where an image may serve as a negative for a caption: it is in its group, and not its own."""

@@ -19,7 +19,8 @@ COMMAND = "CLIORA_COMMAND"  # the environment variable in which `cliora run` lea
 
 
 def provenance(settings: Settings, device: torch.device) -> dict[str, Any]:
-    cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.processor()
+    known = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    cpu = known.get("cpu_name") or platform.processor()
     machine = {"device": device.type, "cpu": cpu, "threads": torch.get_num_threads(), "processes": world_size()}
     versions = {"cliora": __version__, "commit": _commit(), "torch": torch.__version__}
     return {
