@@ -58,7 +58,7 @@ def test_float32_serves_for_a_long_caption_whose_probability_it_cannot_hold():
     assert sum(p.sum() for p in found.splits) == pytest.approx(79, abs=1e-3)
 
 
-def test_the_loss_is_the_cross_entropy_over_whole_trees():
+def test_the_loss_is_the_cross_entropy_over_whole_trees(make_model):
     n = 5
     ours, theirs = ([torch.randn(1, n - w + 1, w - 1) for w in range(2, n + 1)] for _ in range(2))
 
@@ -72,7 +72,7 @@ def test_the_loss_is_the_cross_entropy_over_whole_trees():
         cells=SimpleNamespace(split_scores=ours), batch=SimpleNamespace(tokens=torch.tensor([[1] * n]))
     )
     teacher = SimpleNamespace(root=[0, 1], splits=lambda _, grammar: {1: wanted}[int(grammar)])
-    torch.testing.assert_close(Taught.teacher_loss(None, state, teacher) * (n - 1), expected)
+    torch.testing.assert_close(make_model().teacher_loss(state, teacher) * (n - 1), expected)
 
 
 def sentences(count):
