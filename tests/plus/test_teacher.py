@@ -71,7 +71,7 @@ def test_the_loss_is_the_cross_entropy_over_whole_trees(make_model):
     state = SimpleNamespace(
         cells=SimpleNamespace(split_scores=ours), batch=SimpleNamespace(tokens=torch.tensor([[1] * n]))
     )
-    teacher = SimpleNamespace(root=[0, 1], splits=lambda _, grammar: {1: wanted}[int(grammar)])
+    teacher = SimpleNamespace(root=[0, 1], splits=lambda _, grammar, backend: {1: wanted}[int(grammar)])
     torch.testing.assert_close(make_model().teacher_loss(state, teacher) * (n - 1), expected)
 
 
