@@ -30,6 +30,8 @@ def atomic(path: Path) -> Iterator[Path]:
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
             temporary.replace(path)
+        except SystemError as error:  # what h5py makes of an OSError on closing, under Python 3.14
+            raise error.__cause__ or error from None
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
