@@ -18,7 +18,7 @@ from cliora.vlgrammar.tables import part_tables
 from cliora.workbook import PartStudy, Settings, Study
 
 ROOT = Path(__file__).parents[1]
-FEW = "0-1"  # the seeds of Table 6, the comparison systems, the sweeps and the corpora without images
+FEW = "0-1"  # the seeds of the sweeps and of the corpora without images
 SWEEPS = "gamma=0,0.5,1", "reconstruction_weight=0.25,1,4", "margin=0.05,0.2,0.8"  # γ, λ and the margin
 # Why CLIORA's grounding depends on the lengths of its inputs: short runs that swap one thing at a time.
 SHORT = {"seeds": 0, "diora_epochs": 1, "cliora_epochs": 2}
@@ -42,16 +42,15 @@ PLOTS = {
 
 
 def flickr_overnight(settings: Settings) -> None:
-    study, few = Study(settings), Study(settings.replace(seeds=FEW))
+    study, contexts = Study(settings), ("global", "none", "language")
     study.record_baselines()
     study.record_region_bounds()
-    study.record_gains(["cliora", "shuffled", "flf", "slf", "flf_slf"], "continued")  # it trains both sides
+    study.record_gains(["cliora", "shuffled", "flf", "slf", "flf_slf", *contexts], "continued")  # it trains both sides
     study.record_gains(["cliora", "flf", "slf"], "diora")
-    for control in ("shuffled", "maf_star", "diora_maf_star"):
+    for control in ("shuffled", "maf_star", "diora_maf_star", *contexts):
         study.record_gains(["cliora"], control)
-    few.record_gains(["cliora", "shuffled", *(contexts := ("global", "none", "language"))], "continued")
-    for control in contexts:
-        few.record_gains(["cliora"], control)
+    for control in ("diora_random_words", "cpcfg_uniform"):
+        study.record_gains(["diora"], control)
     Study(settings.replace(unit_words=False)).train("cliora")
     Study(settings.replace(seeds=0)).train("maf")
     for swap in SWAPS.values():
@@ -63,8 +62,8 @@ def flickr(settings: Settings) -> None:
     study.record_baselines()
     study.record_region_bounds()
     study.train("diora", "cliora", "diora_plus", "cliora_plus")
-    few.train("cpcfg", "cpcfg_uniform", "vcpcfg", "vgnsl", "vgnsl_hi", "maf_star", "maf", "diora_random_words")
-    few.record_ccrr_baseline()
+    study.train("cpcfg", "cpcfg_uniform", "vcpcfg", "vgnsl", "vgnsl_hi", "maf_star", "maf", "diora_random_words")
+    study.record_ccrr_baseline()
     for grid in SWEEPS:
         few.sweep(grid)
     additions = "no_teacher", "no_minimum_risk", "no_soft_words", "no_labels", "no_prior", "no_lexicon"
