@@ -55,6 +55,8 @@ def test_the_shipped_model_keeps_its_f1_on_text_alone(real_data, cliora, tmp_pat
     (tmp_path / "pred").write_text(cliora("parse", flickr, "--split", "val", raw=True))
     (scores,) = cliora("score", flickr / "trees" / "val.txt", "--pred", tmp_path / "pred")
     assert scores["corpus_f1"] > 76 and scores["long_subject_recall"] > 60
+    row = f"| Validation | captions | {scores['corpus_f1']:.1f} | {scores['long_subject_recall']:.1f} |"
+    assert row in (SHIPPED_MODEL.parent / "README.md").read_text()
 
 
 def test_a_photograph_of_any_size_and_shape_gets_the_same_box(real_data):
