@@ -56,12 +56,12 @@ def _plus() -> str:
 
 def _sizes() -> str:
     lines = [["System", *(f"`{preset}`" for preset in PRESETS)]]
-    for system in (SYSTEMS[name] for name in ("cpcfg", "vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
+    for system in (SYSTEMS[name] for name in ("vcpcfg", "vgnsl", "maf_star", "maf", "vlgrammar")):
         plans = [system.plan(Settings(data="corpus", preset=preset)) for preset in PRESETS]
         values = [plan.acting | plan.schedule for plan in plans]
         names = [*(field.name for field in _declared(system.model.config_type)), "epochs", "rate", "batch_size"]
         cells = ([f"{name} {_cell(own[name])}" for name in names if name in own] for own in values)
-        lines.append([f"`{system.name}`", *map(", ".join, cells)])
+        lines.append([f"`{system.model.kind}`", *map(", ".join, cells)])
     return markdown(lines)
 
 

@@ -133,7 +133,7 @@ COMPARISONS: dict[str, System] = _by_name(
     _cpcfg,
     _cpcfg.vary("pretrained_encoder", name="cpcfg_encoder", label="C-PCFG, pretrained encoder", reads=("encoder",)),
     _cpcfg.vary("uniform_start", name="cpcfg_uniform", label="C-PCFG, uniform start", head_initial=0),
-    _comparison("vcpcfg", CompoundPcfg, "VC-PCFG", presets.VCPCFG, "regions"),
+    _comparison("vcpcfg", CompoundPcfg, "VC-PCFG", presets.PCFG, "regions"),
     _comparison("vgnsl", Vgnsl, "VG-NSL", presets.VGNSL, "regions"),
     _comparison("vgnsl_hi", Vgnsl, "VG-NSL+HI", presets.VGNSL, "regions", head_initial=20),
     _comparison("maf_star", MafStar, "MAF*", presets.MAF_STAR, "regions"),

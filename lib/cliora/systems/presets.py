@@ -95,17 +95,16 @@ PCFG: Sizes = {
     "laptop scenes": _GRAMMAR | _SMALL | {"batch_size": 32},
     "quick": _GRAMMAR | _SMALL | {"batch_size": 64},
 }
-VCPCFG = PCFG | {"laptop": PCFG["laptop"] | {"rate": 7e-3, "lstm_dim": 24, "alignment_weight": 0.03, "margin": 0.5}}
 VGNSL: Sizes = {
     "paper": {"clip": 2.0, "epochs": 30, "rate": 5e-4, "batch_size": 128, "decay": "halfway"},
-    "laptop": {"clip": 2.0, "epochs": 4, "rate": 3e-3, "batch_size": 128, "dim": 64, "hidden": 64},
+    "laptop": {"clip": 2.0, "epochs": 4, "rate": 3e-3, "batch_size": 64, "dim": 64, "hidden": 64},
     "laptop scenes": {"clip": 2.0, "epochs": 2, "rate": 1e-2, "batch_size": 64, "dim": 32, "hidden": 32},
     "quick": {"clip": 2.0, "epochs": 1, "rate": 1e-2, "batch_size": 64, "dim": 16, "hidden": 16},
 }
 MAF_STAR: Sizes = {  # it is CLIORA's word loss, so the authors' recipe trains it as that
     "paper": CLIORA["paper"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "feature_scale": 1.0},
     "overnight": CLIORA["overnight"] | _LENGTHS | {"epochs": 10, "rate": 1e-5, "dim": 128},
-    "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99, "feature_scale": 0.4},
+    "laptop": {"epochs": 1, "rate": 1e-5, "batch_size": 64, "averaging": 0.99},
     "laptop scenes": {"epochs": 3, "rate": 3e-3, "batch_size": 64, "dim": 32},
     "quick": {"epochs": 1, "rate": 1e-3, "batch_size": 64, "dim": 16},
 }
