@@ -67,6 +67,7 @@ def _recipe(recipe: Report) -> list[list[str]]:
     lines = [["", *TITLES, "F1 by seed"]]
     labels = {"diora": "DIORA", "diora_maf_star": "DIORA + MAF\\*", "cliora": "**CLIORA**"}
     labels |= {"continued": "DIORA, same extra steps", "shuffled": "CLIORA, shuffled images"}
+    labels |= {"diora_random_words": "DIORA, random words", "cpcfg_uniform": "C-PCFG, uniform start"}
     lines += [[label, *_cells(recipe, name), each_seed(name)] for name, label in labels.items()]
     unscaled = _cells(_report("flickr-overnight", unit_words=False), "cliora")
     lines.append(["CLIORA, without the test-time scaling", *unscaled, ""])
@@ -74,23 +75,23 @@ def _recipe(recipe: Report) -> list[list[str]]:
     return [*lines, ["Best binary tree; best region", *_cells(recipe, "best_binary", "best_region"), ""]]
 
 
-def _claims(recipe: Report, laptop: Report) -> list[list[str]]:
+def _claims(recipe: Report) -> list[list[str]]:
     claims = (
-        ("CLIORA's trees beat DIORA's", recipe, "cliora", "diora", F1, "test"),
-        ("Feature-level fusion helps", recipe, "flf", "diora", F1, "test"),
-        ("Score-level fusion helps", recipe, "slf", "diora", F1, "test"),
-        ("Regions beat a global vector", recipe, "cliora", "global", F1, "val"),
-        ("Regions beat no context", recipe, "cliora", "none", F1, "val"),
-        ("Regions beat a language context", recipe, "cliora", "language", F1, "val"),
-        ("CLIORA grounds better than MAF\\*", recipe, "cliora", "maf_star", GROUNDING, "test"),
-        ("Its CCRR beats DIORA + MAF\\*'s", recipe, "cliora", "diora_maf_star", CCRR, "test"),
-        ("Pretrained words help (`laptop`)", laptop, "diora", "diora_random_words", F1, "test"),
-        ("DIORA beats C-PCFG (`laptop`)", laptop, "diora", "cpcfg_uniform", F1, "test"),
+        ("CLIORA's trees beat DIORA's", "cliora", "diora", F1, "test"),
+        ("Feature-level fusion helps", "flf", "diora", F1, "test"),
+        ("Score-level fusion helps", "slf", "diora", F1, "test"),
+        ("Regions beat a global vector", "cliora", "global", F1, "val"),
+        ("Regions beat no context", "cliora", "none", F1, "val"),
+        ("Regions beat a language context", "cliora", "language", F1, "val"),
+        ("CLIORA grounds better than MAF\\*", "cliora", "maf_star", GROUNDING, "test"),
+        ("Its CCRR beats DIORA + MAF\\*'s", "cliora", "diora_maf_star", CCRR, "test"),
+        ("Pretrained words help", "diora", "diora_random_words", F1, "test"),
+        ("DIORA beats C-PCFG", "diora", "cpcfg_uniform", F1, "test"),
     )
     lines = [["Claim", "Quoted gain", "Ours", "Verdict"]]
-    for claim, report, name, control, metric, split in claims:
+    for claim, name, control, metric, split in claims:
         theirs = _quoted(name, metric, split)[0] - _quoted(control.removesuffix("_uniform"), metric, split)[0]
-        gain = report.gain(name, control, split, metric) or report.seed_gain(name, control, split, metric)
+        gain = recipe.gain(name, control, split, metric)
         assert gain, claim
         verdict = "holds" if gain["low"] > 0 else "reversed" if gain["high"] < 0 else "cannot tell"
         verdict += ", but smaller" if verdict != "reversed" and gain["high"] < theirs else ""
@@ -100,8 +101,7 @@ def _claims(recipe: Report, laptop: Report) -> list[list[str]]:
 
 def _controls(recipe: Report) -> list[list[str]]:
     names = "cliora", "shuffled", "flf", "slf", "flf_slf", "global", "none", "language"
-    gains = (recipe.gain(name, "continued", "test") or recipe.seed_gain(name, "continued", "test") for name in names)
-    rows = zip(names, gains, strict=True)
+    rows = ((name, recipe.gain(name, "continued", "test")) for name in names)
     lines = [[BUILT_IN[name].label, _interval(gain), *_cells(recipe, name, metrics=[GROUNDING])] for name, gain in rows]
     lines.append(["CLIORA, over shuffled images instead", _interval(recipe.gain("cliora", "shuffled", "test")), ""])
     return [["", "F1 over DIORA with the same steps", "Grounding"], *lines]
@@ -115,11 +115,8 @@ def _swaps() -> list[list[str]]:
 
 def _systems(laptop: Report) -> list[list[str]]:
     names = "vgnsl vgnsl_hi cpcfg_uniform cpcfg vcpcfg maf_star maf diora cliora diora_plus cliora_plus"
-    rows = [
-        [BUILT_IN[name].label.replace("*", "\\*"), _seeds(laptop, name), *_cells(laptop, name)]
-        for name in names.split()
-    ]
-    return [["", "Seeds", *TITLES], *rows]
+    rows = [[BUILT_IN[name].label.replace("*", "\\*"), *_cells(laptop, name)] for name in names.split()]
+    return [["", *TITLES], *rows]
 
 
 def _sweeps() -> list[list[str]]:
@@ -163,7 +160,7 @@ def _parts() -> list[list[str]]:
 
 def tables() -> dict[str, str]:
     recipe, laptop = _report("flickr-overnight"), _report("flickr")
-    found = {"headline": _headline(recipe, laptop), "recipe": _recipe(recipe), "claims": _claims(recipe, laptop)}
+    found = {"headline": _headline(recipe, laptop), "recipe": _recipe(recipe), "claims": _claims(recipe)}
     found |= {"controls": _controls(recipe), "swaps": _swaps(), "systems": _systems(laptop), "sweeps": _sweeps()}
     found |= {"text": _text(), "additions": _additions(laptop), "parts": _parts()}
     return {name: markdown(lines) for name, lines in found.items()}

@@ -68,7 +68,7 @@ def test_every_table_and_plot_of_the_real_results_fits_the_venues_page(venue, tm
     helped = "CLIORA+: a prior for large boxes, minimum-risk decoding, a teacher tuned on validation trees"
     assert helped in tables["table3"].caption
     assert "nan" not in text.lower().split() and "−0.0" not in text
-    bases = {"plus": "laptop; seed 0)", "table4": "overnight; seeds 0, 1, 2, 3)", "table6": "overnight; seeds 0, 1)"}
+    bases = {"plus": "laptop; seed 0)"} | dict.fromkeys(("table4", "table6"), "overnight; seeds 0, 1, 2, 3)")
     for name, table in tables.items():
         assert f"preset {bases.get(name, 'laptop; seeds 0, 1, 2, 3')}" in table.caption, name
     assert min(own.get_fontsize() for plot in plots.values() for own in plot.findobj(Text) if own.get_text()) >= 7
