@@ -210,11 +210,12 @@ def _check_parameters_act(settings: Settings, has_images: bool) -> None:
 
 
 def _side_by_side(jobs: dict[Path, Job]) -> dict[Path, Job]:
-    """The whole workbook, each notebook after those whose results it shows. VLGrammar's is long and needs none."""
+    """The whole workbook, each notebook after those whose results it shows. The two longest start soonest."""
     number = {path: int(path.name[:2]) for path in jobs}
     shows = dict.fromkeys((4, 5, 6, 7, 11), (1, 2)) | {9: (*range(1, 9), 11), 10: (*range(1, 8), 11)}
     after = {path: [other for other in jobs if number[other] in shows.get(number[path], ())] for path in jobs}
-    return {path: jobs[path]._replace(after=after[path]) for path in sorted(jobs, key=lambda own: number[own] != 8)}
+    order = sorted(jobs, key=lambda path: {8: 0, 1: 1, 2: 2, 11: 3}.get(number[path], 4))
+    return {path: jobs[path]._replace(after=after[path]) for path in order}
 
 
 def _read(path: Path) -> nbformat.NotebookNode:
