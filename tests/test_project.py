@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import tomllib
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
@@ -117,11 +118,13 @@ def test_the_docs_scores_are_those_of_the_results_files(tool):
 def test_each_committed_folder_is_of_one_cpu_and_one_state_of_the_code(tool):
     folders = {path.parent.name: json.loads(path.read_text()) for path in ROOT.glob("figures/*/config.json")}
     assert folders.keys() == {"scenes", *tool("rebuild").FOLDERS}
+    code = defaultdict(set)
     for name, config in folders.items():
         (cpu,) = {run["environment"]["cpu"] for run in config["runs"].values()}
-        sources = {source for row in config["rows"].values() for source in row["sources"].items()}
-        code = [source for source, _ in sources if source.startswith("the code of")]
-        assert cpu and code and len(code) == len(set(code)), name
+        assert cpu, name
+        for source, identity in (item for row in config["rows"].values() for item in row["sources"].items()):
+            code[source].add(identity)
+    assert {len(found) for source, found in code.items() if source.startswith("the code of")} == {1}
 
 
 def test_every_link_in_the_docs_leads_somewhere():
